@@ -1,0 +1,6 @@
+"""`python -m nodetally`."""
+
+from nodetally.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""The command line. Each command imports its heavy libraries itself, so that `check` is quick."""
+
+from typing import Annotated
+
+import typer
+
+from nodetally import __version__
+from nodetally.cli import marking, reading, serving
+from nodetally.cli.invocation import with_settings
+
+app = typer.Typer(
+    name="nodetally",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"nodetally {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Which accelerators this node has, and which of them can take work right now.
+
+    With no GPU at hand, try `nodetally show --demo`.
+
+    Exit status: 0 fine, 1 the answer is no, 2 wrong usage or settings, 3 could not tell.
+    """
+
+
+_COMMANDS = {
+    "Run": (serving.serve, serving.check_config),
+    "Ask": (reading.show, reading.check, reading.wait),
+    "Operate": (marking.cordon, marking.uncordon, marking.clear, marking.pause, marking.resume),
+}
+for _panel, _functions in _COMMANDS.items():
+    for _function in _functions:
+        app.command(rich_help_panel=_panel)(with_settings(_function))
+
+
+def main() -> None:
+    """The entry point."""
+    app(prog_name="nodetally")

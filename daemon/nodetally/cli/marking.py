@@ -1,0 +1,206 @@
+"""`cordon`, `uncordon`, `clear`, `pause` and `resume`, which leave marks for the daemon."""
+
+import secrets
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from nodetally.cli.invocation import Url, fail, say, seconds
+from nodetally.cli.source import NoDaemonError, Source
+from nodetally.model import Device, Node
+from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
+from nodetally.settings import Loaded
+from nodetally.state import marks, presence
+from nodetally.state.files import NewerFormatError
+from nodetally.state.records import Mark
+from nodetally.text import suggest
+from nodetally_probes.report import ProbeState
+
+_MAX_REASON = 500
+_RELEASE_SECONDS = 6
+
+_Target = Annotated[
+    str | None,
+    typer.Argument(metavar="[DEVICE]", help="An id, UUID or PCI address; none for the whole node."),
+]
+
+
+def cordon(
+    loaded: Loaded,
+    target: _Target = None,
+    reason: Annotated[str, typer.Option(help="Why, for whoever looks next.")] = "",
+    url: Url = None,
+) -> None:
+    """Stop offering a device, or the whole node. Running jobs are not touched."""
+    if len(reason) > _MAX_REASON:
+        raise RefusedError(f"--reason: longer than the limit of {_MAX_REASON} characters")
+    desk = _Desk(loaded, url)
+    device = desk.find(target)
+    # An argument may hold bytes that are not UTF-8, which JSON cannot.
+    reason = reason.encode(errors="backslashreplace").decode()
+    desk.put(Mark("cordon", _token(), *_names(device), reason))
+    desk.report(f"{device.id if device else 'the node'} is cordoned")
+
+
+def uncordon(
+    loaded: Loaded,
+    target: _Target = None,
+    everything: Annotated[bool, typer.Option("--all", help="Lift every cordon.")] = False,
+    url: Url = None,
+) -> None:
+    """Offer a device, or the node, again."""
+    desk = _Desk(loaded, url)
+    cordons = marks.read(desk.folder).of("cordon")
+    # By its own words first: the device that a cordon names may be long gone.
+    chosen = [m for m in cordons if everything or (target and target in (m.device, m.uuid))]
+    if not chosen and not everything:
+        device = desk.find(target)
+        names = {device.id, device.uuid} - {None} if device else {None}
+        chosen = [m for m in cordons if m.device in names or (m.uuid and m.uuid in names)]
+        if device and not chosen and device.has_reason("cordoned"):
+            fail(Status.NO, f"{device.id} is cordoned along with the node or its card")
+    desk.remove(chosen)
+    left = [mark.device or "the node" for mark in cordons if mark not in chosen]
+    still = f"; still cordoned: {', '.join(left)}" if left else ""
+    desk.report(f"{len(chosen)} cordon(s) lifted{still}")
+
+
+def clear(loaded: Loaded, target: _Target = None, url: Url = None) -> None:
+    """Forget latched faults, and cards that were removed on purpose."""
+    desk = _Desk(loaded, url)
+    device = desk.find(target)
+    if device and device.parent and device.id.startswith(device.parent):
+        device = desk.find(device.parent)
+    mark = Mark("clear", _token(), *_names(device))
+    # The mark stays: if the daemon dies before it has saved its state, the next carries it out.
+    after = desk.put(mark)
+    desk.report(f"cleared {device.id if device else 'every device'}")
+    for other in after.devices if after else ():
+        if (
+            other.in_capacity
+            and not other.allocatable
+            and (device is None or device.id == other.id)
+        ):
+            say(f"{other.id} is still out: {other.reasons[0].message}")
+
+
+def pause(
+    loaded: Loaded,
+    duration: Annotated[
+        str, typer.Option("--for", metavar="DURATION", help="Resume after this long.")
+    ] = "10m",
+    url: Url = None,
+) -> None:
+    """Let go of every driver, for a reset, a MIG change or an upgrade."""
+    length = seconds("--for", duration, most=7 * 86400)
+    desk = _Desk(loaded, url)
+    idle = (ProbeState.PAUSED, ProbeState.NO_HARDWARE)
+
+    def holding(node: Node) -> list[str]:
+        return [probe.name for probe in node.probes if probe.state not in idle or probe.workers]
+
+    mark = Mark("pause", _token(), until=time.time() + length)
+    if desk.put(mark):
+        node = desk.wait_for(lambda node: not holding(node) or mark.token not in node.marks)
+        if names := holding(node):
+            fail(Status.CANNOT_TELL, f"paused, but a worker may still hold: {', '.join(names)}")
+    desk.report(f"paused for {duration}; `nodetally resume` ends the pause sooner")
+
+
+def resume(loaded: Loaded, url: Url = None) -> None:
+    """End a pause."""
+    desk = _Desk(loaded, url)
+    desk.remove([Mark("pause", "")])
+    if desk.node:
+        node = desk.wait_for(lambda node: not _any_paused(node))
+        if _any_paused(node):
+            raise desk.other_folder()
+    desk.report("resumed")
+
+
+def _any_paused(node: Node) -> bool:
+    return any(probe.state is ProbeState.PAUSED for probe in node.probes)
+
+
+def _names(device: Device | None) -> tuple[str | None, str | None]:
+    return (device.id, device.uuid) if device else (None, None)
+
+
+def _token() -> str:
+    return secrets.token_hex(8)
+
+
+class _Desk:
+    """Writes marks, and sees to it that a running daemon has taken them up."""
+
+    def __init__(self, loaded: Loaded, url: str | None) -> None:
+        self._source = Source(loaded, url)
+        self.folder = self._source.settings.state_folder
+        self.node: Node | None = None
+        self._trouble: CannotTellError | None = None
+        # Always ask: a daemon that reads another folder must not be left believing otherwise.
+        try:
+            self.node = self._source.ask_when_started()
+        except CannotTellError as error:
+            if url or presence.is_running(self.folder) or not isinstance(error, NoDaemonError):
+                self._trouble = error
+
+    def find(self, target: str | None) -> Device | None:
+        """The device that an operator names; None for the node."""
+        if target is None:
+            return None
+        node = self.node or self._source.look()
+        if target in ("node", node.resources.node):
+            return None
+        if (device := node.find(target)) is None:
+            hint = suggest(target, [device.id for device in node.devices])
+            raise RefusedError(f"no device has the id, UUID or PCI address {target!r}; {hint}")
+        return device
+
+    def put(self, mark: Mark) -> Node | None:
+        """Leave a mark. Returns the daemon's node with the mark in force, if a daemon runs."""
+        self._change(lambda: marks.write(self.folder, mark))
+        if self.node and mark.token not in (node := self._source.ask()).marks:
+            marks.path_of(self.folder, mark).unlink(missing_ok=True)
+            raise self.other_folder()
+        return node if self.node else None
+
+    def remove(self, chosen: Sequence[Mark]) -> None:
+        """Take marks away."""
+        for mark in chosen:
+            self._change(partial(marks.path_of(self.folder, mark).unlink, missing_ok=True))
+        ours = {mark.token for mark in marks.read(self.folder).found}
+        if self.node and not ours.issuperset(self._source.ask().marks):
+            raise self.other_folder()
+
+    def wait_for(self, condition: Callable[[Node], bool]) -> Node:
+        """The daemon's node once it meets a condition, or when it has had time enough."""
+        give_up = time.monotonic() + _RELEASE_SECONDS
+        while not condition(node := self._source.ask()) and time.monotonic() < give_up:
+            time.sleep(0.05)
+        return node
+
+    def other_folder(self) -> CannotTellError:
+        """The error for a daemon that does not see our marks."""
+        return CannotTellError(
+            f"the daemon at {self._source.url} does not read {self.folder}; "
+            "give its --state-dir, as a user who may write there"
+        )
+
+    def report(self, done: str) -> None:
+        """Say what was done, unless a daemon could not confirm it."""
+        if self._trouble:
+            raise CannotTellError(f"{self.folder} was changed, but {self._trouble}")
+        simulated = " (simulated)" if self._source.settings.demo else ""
+        say(f"{done}{simulated}" + ("" if self.node else " (no daemon is running)"))
+
+    def _change(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except NewerFormatError as error:
+            raise RefusedError(f"a later release's mark is in {self.folder}: {error}") from None
+        except OSError as error:
+            raise RefusedError(f"{self.folder} cannot be written: {error.strerror}") from None

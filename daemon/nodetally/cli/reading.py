@@ -1,0 +1,92 @@
+"""`show`, `check` and `wait`."""
+
+import json
+import time
+from typing import Annotated, Literal
+
+import typer
+
+from nodetally import wire
+from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds
+from nodetally.cli.source import ANSWER_SECONDS, Source
+from nodetally.model import Node
+from nodetally.outputs import verdict
+from nodetally.outputs.verdict import CannotTellError, Status
+from nodetally.settings import Loaded
+from nodetally.text import printable
+
+
+def node_or_look(source: Source) -> Node:
+    """The node; if the daemon is not there, from a look of our own, and say so."""
+    try:
+        return source.node()
+    except CannotTellError as error:
+        if not source.asks_daemon:
+            raise
+        say(f"{error}; probing this host instead")
+        return source.look()
+
+
+def show(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local = False) -> None:
+    """Print the resource map and the devices. No daemon is needed."""
+    node = node_or_look(Source(loaded, url, local))
+    for warning in node.warnings:
+        say(warning)
+    if as_json:
+        data = wire.as_data(node)
+        print(json.dumps({key: data[key] for key in ("resources", "devices", "probes")}, indent=2))
+    else:
+        from nodetally.cli import tables
+
+        tables.console().print(tables.overview(node))
+
+
+def check(
+    loaded: Loaded,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="Give up after this long.")
+    ] = f"{ANSWER_SECONDS:g}s",
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Print one line. Exit 0 if the node is fit, 1 if it should be drained, 3 if unknown."""
+    try:
+        status, line = verdict.check(Source(loaded, url, local).node(seconds("--timeout", timeout)))
+    except CannotTellError as error:
+        status, line = Status.CANNOT_TELL, printable(f"UNKNOWN: {error}")
+    print(line)
+    raise typer.Exit(status)
+
+
+def wait(
+    loaded: Loaded,
+    goal: Annotated[
+        Literal["ready", "healthy"],
+        typer.Option(
+            "--for", help="`ready`: every probe has fresh data. `healthy`: `check` passes."
+        ),
+    ] = "ready",
+    timeout: Annotated[str, typer.Option(metavar="DURATION", help="Give up after this.")] = "60s",
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Wait until the node is ready, as a boot script would."""
+    give_up = time.monotonic() + seconds("--timeout", timeout)
+    status, obstacle = Status.CANNOT_TELL, "no answer"
+    while (left := give_up - time.monotonic()) > 0:
+        # Anew each time: the daemon may start while we wait.
+        source = Source(loaded, url, local)
+        try:
+            node = source.node(left)
+        except CannotTellError as error:
+            # A last attempt that the timeout cut short says less than the one before it.
+            if time.monotonic() < give_up or status is Status.CANNOT_TELL:
+                status, obstacle = Status.CANNOT_TELL, str(error)
+        else:
+            result = verdict.check(node)
+            unfit = result.line if goal == "healthy" and result.status else ""
+            status, obstacle = Status.NO, unfit or ", ".join(verdict.gaps(node))
+            if not obstacle:
+                return
+        time.sleep(max(min(0.1 if source.asks_daemon else 1, give_up - time.monotonic()), 0))
+    fail(status, f"not {goal} after {timeout}: {obstacle}")

@@ -1,0 +1,51 @@
+"""`serve` and `check-config`."""
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+
+from nodetally.cli.invocation import say
+from nodetally.quantity import plain
+from nodetally.settings import Loaded
+from nodetally.settings.values import Address
+from nodetally.text import printable
+
+
+def serve(loaded: Loaded) -> None:
+    """Run the daemon: poll the accelerators, and serve the map and the metrics over HTTP."""
+    from nodetally import service
+
+    service.serve(loaded.settings)
+
+
+def check_config(loaded: Loaded) -> None:
+    """Check the settings, and print each value with where it came from."""
+    lines = [(_assignment(keys, value), keys) for keys, value in _leaves(dict(loaded.settings))]
+    width = min(max(len(line) for line, _ in lines), 60)
+    for line, keys in lines:
+        print(printable(f"{line:{width}}  # {loaded.origins.get(keys, 'default')}"))
+    say(f"the settings are valid ({loaded.file or 'no file'})")
+
+
+def _leaves(
+    table: dict[str, object], above: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def _assignment(keys: tuple[str, ...], value: object) -> str:
+    """A line of TOML; for a setting that has no value, a comment."""
+    name = ".".join(key if key.isidentifier() else json.dumps(key) for key in keys)
+    if value is None:
+        return f"# {name} is not set"
+    if isinstance(value, float):
+        value = f"{value:g}s"
+    elif isinstance(value, Decimal):
+        value = plain(value)
+    elif isinstance(value, Address):
+        value = str(value)
+    return f"{name} = {json.dumps(value, default=str)}"

@@ -1,0 +1,129 @@
+"""Where a command gets the node from: the running daemon, or a look of its own."""
+
+import http.client
+import json
+import os
+import time
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from nodetally import wire
+from nodetally.model import Node
+from nodetally.outputs.verdict import CannotTellError, RefusedError
+from nodetally.settings import Loaded, Settings
+from nodetally.state import presence
+from nodetally_probes.vendors import VENDORS
+
+# Well inside the 5 s that Slurm's NHC allows a check.
+ANSWER_SECONDS = 3.0
+_MAX_REPLY_BYTES = 64 << 20
+
+
+class NoDaemonError(CannotTellError):
+    """Nothing listens at the daemon's address."""
+
+
+class StartingError(CannotTellError):
+    """The daemon has not ended its first poll."""
+
+
+class Source:
+    """One way of asking, chosen as the contract says."""
+
+    def __init__(self, loaded: Loaded, url: str | None = None, local: bool = False) -> None:
+        if url is not None and local:
+            raise RefusedError("--url and --local exclude each other")
+        self.settings = _follow_demo(loaded.settings) if not local else loaded.settings
+        folder = self.settings.state_folder
+        # A demo that has ended is no daemon that should be there.
+        expected = presence.is_running(folder) if self.settings.demo else presence.was_used(folder)
+        self.asks_daemon = url is not None or (expected and not local)
+        self.is_remote = url is not None
+        recorded = None if ("listen",) in loaded.origins else presence.last_url(folder)
+        self.url = url or recorded or f"http://{self.settings.listen.reachable()}"
+
+    def node(self, patience: float | None = None) -> Node:
+        """The node as this command should see it. Raises CannotTellError.
+
+        With `patience`, give up after that many seconds, and do not wait for a starting daemon.
+        """
+        if not self.asks_daemon:
+            return self.look(patience)
+        node = self.ask(min(patience, ANSWER_SECONDS)) if patience else self.ask_when_started()
+        variables = {name for vendor in VENDORS.values() for name in vendor.visibility_variables}
+        if variables.isdisjoint(os.environ):
+            return node
+        from nodetally.merge.resources import under_masks
+
+        return under_masks(node, os.environ)
+
+    def look(self, patience: float | None = None) -> Node:
+        """Probe this host."""
+        import asyncio
+
+        from nodetally.tally import Tally
+
+        async def look() -> Node | None:
+            async with asyncio.timeout(patience):
+                return await Tally(self.settings, os.environ, owner=False).look_once()
+
+        try:
+            node = asyncio.run(look())
+        except TimeoutError:
+            raise CannotTellError(f"probing took more than {patience:.3g}s") from None
+        if node is None:
+            raise CannotTellError(f"reading sysfs below {self.settings.host_root} blocks")
+        return node
+
+    def ask_when_started(self) -> Node:
+        """Ask the daemon, and wait out its first poll."""
+        give_up = time.monotonic() + self.settings.deadline + 1
+        while True:
+            try:
+                return self.ask()
+            except StartingError:
+                if time.monotonic() >= give_up:
+                    raise
+                time.sleep(0.05)
+
+    def ask(self, timeout: float = ANSWER_SECONDS) -> Node:
+        """Ask the daemon once."""
+        status, body = self._get("/v1/node", timeout)
+        if status == 503:
+            raise StartingError(f"the daemon at {self.url} is starting")
+        try:
+            if status == 200:
+                return wire.parse(body, Node)
+            detail = json.loads(body)["detail"]
+        except (ValidationError, ValueError, LookupError, TypeError):
+            detail = "it does not seem to be nodetally"
+        raise CannotTellError(f"{self.url} answered {status}: {detail}")
+
+    def _get(self, path: str, timeout: float) -> tuple[int, bytes]:
+        # http.client knows nothing of proxy variables, which must not divert a local request.
+        try:
+            parts = urlsplit(self.url)
+            if parts.scheme != "http" or not parts.hostname:
+                raise ValueError("it must begin with http://")
+            connection = http.client.HTTPConnection(parts.hostname, parts.port, timeout=timeout)
+        except (ValueError, http.client.InvalidURL) as error:
+            raise RefusedError(f"--url: {self.url!r} is not a daemon's URL: {error}") from None
+        try:
+            connection.request("GET", parts.path.rstrip("/") + path)
+            response = connection.getresponse()
+            return response.status, response.read(_MAX_REPLY_BYTES)
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            kind = NoDaemonError if isinstance(error, ConnectionRefusedError) else CannotTellError
+            cause = getattr(error, "strerror", None) or error
+            raise kind(f"no answer from the daemon at {self.url}: {cause}") from None
+        finally:
+            connection.close()
+
+
+def _follow_demo(settings: Settings) -> Settings:
+    """Where the only daemon there has ever been is a running demo, commands are about it."""
+    demo = settings.model_copy(update={"demo": True})
+    if not presence.was_used(settings.state_folder) and presence.is_running(demo.state_folder):
+        return demo
+    return settings

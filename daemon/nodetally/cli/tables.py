@@ -1,0 +1,130 @@
+"""The node for a terminal. Text from devices goes in as `Text`, so it is never read as markup."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from nodetally.model import Device, Health, Node, Reason
+from nodetally.text import printable
+from nodetally_probes.report import ProbeState
+
+_COLOURS = {
+    Health.HEALTHY: "green",
+    Health.DEGRADED: "yellow",
+    Health.UNKNOWN: "magenta",
+    Health.UNHEALTHY: "bold red",
+    Health.MISSING: "bold red",
+}
+
+
+def console() -> Console:
+    """In a pipe, lines are never wrapped, so that grep finds them whole."""
+    return Console(width=None if sys.stdout.isatty() else 1000, highlight=False)
+
+
+def text(content: object, style: str = "") -> Text:
+    """A cell or a line."""
+    return Text("-" if content is None else printable(str(content)), style)
+
+
+def table(headings: str, rows: Iterable[Iterable[object]]) -> Table:
+    """Plain columns. A heading that ends in `>` is aligned to the right."""
+    columns = (
+        Column(name.rstrip(">"), justify="right" if name.endswith(">") else "left", overflow="fold")
+        for name in headings.split()
+    )
+    result = Table(*columns, box=None, pad_edge=False, padding=(0, 2, 0, 0), header_style="bold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else text(cell) for cell in row))
+    return result
+
+
+def gibibytes(amount: float) -> str:
+    """Memory for people."""
+    return f"{amount / 2**30:.1f} GiB"
+
+
+def overview(node: Node) -> Group:
+    """Everything that `show` prints."""
+    return Group(*_sections(node))
+
+
+def _sections(node: Node) -> Iterator[RenderableType]:
+    resources = node.resources
+    title = text(f"Node {resources.node}", "bold")
+    if resources.simulated:
+        title.append("  SIMULATED: these devices do not exist", "bold yellow")
+    if resources.cordoned:
+        title.append(text(f"  CORDONED {node.cordon_reason}", "bold red"))
+    yield from (title, "")
+    yield table(
+        "RESOURCE CAPACITY> ALLOCATABLE>",
+        (
+            [
+                name,
+                *(
+                    gibibytes(n) if name == "memory" else n
+                    for n in (total, resources.allocatable[name])
+                ),
+            ]
+            for name, total in resources.capacity.items()
+        ),
+    )
+    if node.devices:
+        yield ""
+        yield table(
+            "DEVICE VENDOR TYPE HEALTH OFFERED MEMORY> LOAD> TEMP> POWER>",
+            map(_device_row, node.devices),
+        )
+    yield from _reasons(node.devices)
+    yield ""
+    yield from _probes(node)
+    if resources.labels:
+        yield from ("", text("Labels", "bold"))
+        yield from (text(f"  {key}={value}") for key, value in resources.labels.items())
+
+
+def _device_row(device: Device) -> list[object]:
+    def reading(name: str, form: str) -> str | None:
+        value = device.readings.get(name)
+        return None if value is None else form.format(value)
+
+    used = device.readings.get("memory_used_bytes")
+    memory = device.memory_bytes and f"{device.memory_bytes / 2**30:.0f}G"
+    return [
+        device.id,
+        device.vendor,
+        device.type,
+        text(device.health, _COLOURS[device.health]),
+        "yes" if device.allocatable else "no",
+        f"{used / 2**30:.0f}/{memory}" if memory and used is not None else memory,
+        reading("utilization_ratio", "{:.0%}"),
+        reading("temperature_celsius", "{:.0f}C"),
+        reading("power_watts", "{:.0f}W"),
+    ]
+
+
+def _reasons(devices: Iterable[Device]) -> Iterator[RenderableType]:
+    """Each distinct reason once, with the devices that carry it."""
+    carriers: dict[Reason, list[str]] = {}
+    for device in devices:
+        for reason in device.reasons:
+            carriers.setdefault(reason, []).append(device.id)
+    for reason, ids in carriers.items():
+        yield ""
+        yield text(f"{reason.code}: {', '.join(ids)}", "bold")
+        yield from (text(f"  {reason.message}."), text(f"  Remedy: {reason.remedy}"))
+
+
+def _probes(node: Node) -> Iterator[RenderableType]:
+    idle = [probe.name for probe in node.probes if probe.state is ProbeState.NO_HARDWARE]
+    for probe in node.probes:
+        if probe.name not in idle:
+            driver = probe.driver_version and f"driver {probe.driver_version}"
+            facts = ", ".join(filter(None, (probe.state, driver, probe.message)))
+            yield text(f"Probe {probe.name}: {facts}", "" if probe.can_tell else "bold red")
+    if idle:
+        yield text(f"No hardware: {', '.join(idle)}", "dim")

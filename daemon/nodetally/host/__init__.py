@@ -1,0 +1,1 @@
+"""What the host says of itself through sysfs and procfs."""

@@ -1,0 +1,117 @@
+"""One look at the host: its name, its size and the accelerators on its bus."""
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+
+from nodetally.host import capacity, machine
+from nodetally.host.machine import Machine
+from nodetally.settings import Settings
+from nodetally_probes import pci
+from nodetally_probes.sysfs import read_text
+from nodetally_probes.vendors import ACCELERATOR, VENDORS
+
+_PCI_VENDORS = frozenset(vendor.pci_vendor for vendor in VENDORS.values())
+_FULL_SCAN_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    """What the merge needs to know of the host."""
+
+    name: str
+    machine: Machine
+    cpus: Decimal | None = None
+    memory_bytes: int | None = None
+    container: bool = False
+    # False where sysfs shows no bus at all, which is not the same as no cards.
+    bus_readable: bool = False
+    # WSL2: the GPU is behind a paravirtual device.
+    bus_hides_cards: bool = False
+    cards: Mapping[str, tuple[pci.Function, ...]] = field(default_factory=dict)
+    # Vendors with a device that is part of the system on a chip.
+    platforms: frozenset[str] = frozenset()
+    unknown_accelerators: tuple[pci.Function, ...] = ()
+
+    @property
+    def bus_is_complete(self) -> bool:
+        """Whether a vendor with nothing on the bus surely has nothing."""
+        return self.bus_readable and not (self.bus_hides_cards or self.container or self.platforms)
+
+
+def simulated_host() -> HostFacts:
+    """The host of `--demo`."""
+    return HostFacts("simulated-node", Machine({}, None, None, None), Decimal(64), 512 * 2**30)
+
+
+class HostScanner:
+    """Scans the host again and again, skipping the hundreds of functions that never matter."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._root = settings.host_root
+        self._fixed: HostFacts | None = None
+        self._addresses: list[str] = []
+        self._irrelevant: set[str] = set()
+        self._full_scan_at = 0.0
+
+    def scan(self) -> HostFacts:
+        """Read what can change. This blocks if sysfs does, so it belongs on a thread."""
+        self._fixed = self._fixed or self._read_fixed()
+        cpus = [Decimal(n)] if (n := capacity.host_cpus(self._root)) else []
+        memory = [size] if (size := capacity.host_memory(self._root)) else []
+        if self._settings.scope == "cgroup":
+            cpus += capacity.cgroup_cpus(self._root)
+            memory += capacity.cgroup_memory(self._root)
+        functions = self._read_bus()
+        return replace(
+            self._fixed,
+            cpus=min(cpus, default=None),
+            memory_bytes=min(memory, default=None),
+            bus_readable=bool(self._addresses),
+            cards={name: vendor.cards(functions) for name, vendor in VENDORS.items()},
+            unknown_accelerators=tuple(filter(_is_unknown_accelerator, functions)),
+        )
+
+    def _read_fixed(self) -> HostFacts:
+        root, settings = self._root, self._settings
+        name = settings.node or read_text(root / "proc/sys/kernel/hostname") or socket.gethostname()
+        container = machine.in_container(root) if settings.container is None else settings.container
+        return HostFacts(
+            name=name,
+            machine=machine.identify(root),
+            container=container,
+            bus_hides_cards=os.path.exists(root / "dev/dxg"),
+            platforms=frozenset(
+                vendor.name
+                for vendor in VENDORS.values()
+                for file, word in vendor.platform_signs
+                if (text := read_text(root / file)) is not None and word in text.lower()
+            ),
+        )
+
+    def _read_bus(self) -> list[pci.Function]:
+        addresses, now = pci.addresses(self._root), time.monotonic()
+        if addresses != self._addresses or now >= self._full_scan_at:
+            self._addresses, self._irrelevant = addresses, set()
+            self._full_scan_at = now + _FULL_SCAN_SECONDS
+        functions = []
+        for address in addresses:
+            if address in self._irrelevant or not (found := pci.read_function(self._root, address)):
+                continue
+            if found.kind == ACCELERATOR or _is_claimed(found):
+                functions.append(found)
+            elif found.kind or found.vendor not in _PCI_VENDORS:
+                self._irrelevant.add(address)
+        return functions
+
+
+def _is_claimed(function: pci.Function) -> bool:
+    return any(vendor.claims(function) for vendor in VENDORS.values())
+
+
+def _is_unknown_accelerator(function: pci.Function) -> bool:
+    return function.kind == ACCELERATOR and not _is_claimed(function)

@@ -1,0 +1,106 @@
+"""Holding the merge's inputs, and the snapshot and history that come of them."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+
+from nodetally import policy
+from nodetally.host.watch import HostWatch
+from nodetally.merge.changes import changes
+from nodetally.merge.inputs import Inputs, Snapshot
+from nodetally.merge.snapshot import merge
+from nodetally.model import Event, Node
+from nodetally.settings import Settings
+from nodetally.state import marks
+from nodetally.state.records import History, State
+from nodetally.state.store import Store
+from nodetally.supervisor.report import VendorReport
+from nodetally_probes.report import DeviceEvent
+
+MAX_EVENTS = 1000
+_ROUTINE = ("ok", "healthy", "no_hardware", "starting", "paused", "open", "removed")
+_log = logging.getLogger("nodetally")
+
+
+class Ledger:
+    """Merges anew whenever an input changes or the snapshot ages. It lives on the event loop."""
+
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str], vendors: Iterable[str], writable: bool
+    ) -> None:
+        self._settings = settings
+        self._environ = environ
+        folder = settings.state_folder
+        self.host = HostWatch(settings)
+        self.state = Store(folder / "state.json", State(), writable=writable)
+        self.history = Store(folder / "events.json", History(), writable=writable)
+        self.marks = marks.read(folder)
+        self.reports = dict.fromkeys(vendors, VendorReport())
+        # Trouble of the daemon's own, by who reported it.
+        self.warnings: dict[str, str] = {}
+        self.listeners: list[Callable[[Node], None]] = []
+        self._events: list[tuple[str, DeviceEvent]] = []
+        self._snapshot: Snapshot | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def node(self) -> Node | None:
+        """The node as of now, even if every loop has stalled; None before the first host scan."""
+        if self._snapshot and time.monotonic() >= self._snapshot.expires_at:
+            self.merge()
+        return self._snapshot.node if self._snapshot else None
+
+    def take_event(self, vendor: str, event: DeviceEvent) -> None:
+        """Have an event merged at once. Those that arrive together are merged together."""
+        if policy.default_rule(event.code) is not None:
+            if not self._events:
+                asyncio.get_running_loop().call_soon(self.merge)
+            self._events.append((vendor, event))
+
+    def warn(self, source: str, warning: str | None) -> None:
+        """Raise or withdraw a warning."""
+        if self.warnings.get(source, "") != (warning or ""):
+            self.warnings[source] = warning or ""
+            self.merge()
+
+    def merge(self) -> None:
+        """Make a new snapshot, and tell everyone who cares."""
+        if self.host.facts is None:
+            return
+        problems = (*self.state.problems, *self.history.problems, *self.host.problems)
+        inputs = Inputs(
+            settings=self._settings,
+            environ=self._environ,
+            host=self.host.facts,
+            reports=self.reports,
+            now=time.monotonic(),
+            time=datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            marks=self.marks,
+            events=tuple(self._events),
+            warnings=(*problems, *filter(None, self.warnings.values())),
+        )
+        before, self._events = self._snapshot, []
+        after = self._snapshot = merge(self.state.record, before.tracks if before else {}, inputs)
+        self.state.update(after.state)
+        if happened := tuple(changes(before, after, inputs)):
+            self.history.update(History((*self.history.record.events, *happened)[-MAX_EVENTS:]))
+            for event in happened:
+                _log_event(event)
+        if self._timer:
+            self._timer.cancel()
+        if after.expires_at < math.inf:
+            # Watchers must hear of data going stale, though no request comes to notice it.
+            delay = after.expires_at - inputs.now + 0.001
+            self._timer = asyncio.get_running_loop().call_later(delay, self.merge)
+        for listener in self.listeners:
+            listener(after.node)
+
+
+def _log_event(event: Event) -> None:
+    level = logging.INFO if event.state in _ROUTINE else logging.WARNING
+    headline = "" if event.kind == "warning" else f"{event.kind} {event.subject}: {event.state}"
+    codes = f" ({', '.join(event.codes)})" if event.kind == "device" and event.codes else ""
+    text = ": ".join(filter(None, (headline + codes, event.message)))
+    _log.log(level, "%s", text, extra={"event": event})

@@ -1,0 +1,26 @@
+"""File locks as proof of life: the kernel releases one only when its process is really gone."""
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def try_lock(descriptor: int, kind: int) -> bool:
+    """False only if another process holds the lock; a file system without locks holds none."""
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds the file's exclusive lock."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return not try_lock(descriptor, fcntl.LOCK_SH)
+    finally:
+        os.close(descriptor)

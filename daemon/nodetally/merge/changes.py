@@ -1,0 +1,68 @@
+"""The difference between two snapshots, as events for the history and the log."""
+
+from collections.abc import Iterator
+
+from nodetally import policy
+from nodetally.merge.inputs import Inputs, Snapshot, Track
+from nodetally.model import Device, Event, Health, Node
+from nodetally_probes.report import ProbeState
+
+
+def changes(before: Snapshot | None, after: Snapshot, inputs: Inputs) -> Iterator[Event]:
+    """Changes of state only: a poll that finds all as it was yields nothing."""
+    old, new, time = before.node if before else None, after.node, inputs.time
+    name = new.resources.node
+    for warning in new.warnings:
+        if old is None or warning not in old.warnings:
+            yield Event(time, "warning", name, "warning", warning)
+    if new.resources.cordoned != bool(old and old.resources.cordoned):
+        state = "cordoned" if new.resources.cordoned else "open"
+        yield Event(time, "node", name, state, new.cordon_reason)
+    states = {probe.name: probe.state for probe in old.probes} if old else {}
+    for probe in new.probes:
+        previous = states.get(probe.name, ProbeState.STARTING)
+        uneventful = not probe.has_hardware and not probe.has_failed
+        if probe.state is not previous and not (uneventful and previous is ProbeState.STARTING):
+            message = ". ".join(filter(None, (probe.message, probe.remedy)))
+            yield Event(time, "probe", probe.name, probe.state.value, message)
+    yield from _device_changes(old, new, time)
+    if before and inputs.events:
+        yield from _announcements(before, after, inputs)
+
+
+def _device_changes(old: Node | None, new: Node, time: str) -> Iterator[Event]:
+    previous = {device.id: device for device in old.devices} if old else {}
+    for device in new.devices:
+        was = previous.pop(device.id, None)
+        if was and was.uuid and device.uuid and was.uuid != device.uuid:
+            yield Event(time, "device", device.id, "replaced", f"{was.uuid} is now {device.uuid}")
+        if (was and _state(was) == _state(device)) or device.has_reason("starting"):
+            continue
+        # A clean start is told by the probe's one event, not by one per device.
+        starting = old is None or not any(
+            p.state is ProbeState.OK and p.name == device.vendor for p in old.probes
+        )
+        if starting and (was is None or was.has_reason("starting")) and not device.reasons:
+            continue
+        message = " ".join(f"{reason.message}. {reason.remedy}" for reason in device.reasons)
+        yield Event(time, "device", device.id, device.health.value, message, _state(device)[1])
+    for device in previous.values():
+        yield Event(time, "device", device.id, "removed", "")
+
+
+def _state(device: Device) -> tuple[Health, tuple[str, ...]]:
+    # Laptops' GPUs doze off all day long.
+    return device.health, tuple(r.code for r in device.reasons if r.code != "asleep")
+
+
+def _announcements(before: Snapshot, after: Snapshot, inputs: Inputs) -> Iterator[Event]:
+    """The first of each run of device events, so that a storm cannot flush the history."""
+    quiet = policy.EVENT_HOLD_INTERVALS * inputs.settings.interval
+    ids = {device.uuid: device.id for device in after.node.devices}
+    for key, track in after.tracks.items():
+        earlier = before.tracks.get(key, Track()).events
+        for code, tally in track.events.items():
+            last = earlier.get(code)
+            if last is None or (tally.total > last.total and tally.last_at - last.last_at > quiet):
+                meaning = policy.rule_for(code, {}).meaning
+                yield Event(inputs.time, "signal", ids.get(key, key), code, meaning, (code,))

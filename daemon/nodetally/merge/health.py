@@ -1,0 +1,97 @@
+"""Judging one card: the reasons that it earns from its report, its past and the policy."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nodetally import policy
+from nodetally.merge.cards import Card, Standing
+from nodetally.merge.inputs import Inputs, Probation, Track
+from nodetally.model import ProbeStatus
+from nodetally.policy import Effect
+from nodetally.state.records import Latch
+from nodetally.supervisor.report import NEVER
+from nodetally_probes.report import DeviceReport, Finding, ProbeState
+
+
+class Charge(NamedTuple):
+    """A reason code, with what is particular to this case."""
+
+    code: str
+    detail: str = ""
+
+
+class Verdict(NamedTuple):
+    """What holds for a card and all of its partitions."""
+
+    charges: list[Charge]
+    # Whether its readings may be served.
+    fresh: bool
+    track: Track
+    expires_at: float
+
+
+def judge(
+    card: Card, probe: ProbeStatus, track: Track, latches: Sequence[Latch], inputs: Inputs
+) -> Verdict:
+    """Gather a card's charges, and move its probation along."""
+    settings, sighting = inputs.settings, card.sighting
+    fresh_until = sighting.read_at + settings.max_age if sighting else NEVER
+    fresh = sighting is not None and inputs.now < fresh_until and probe.state is ProbeState.OK
+    expiries = [fresh_until] if fresh else []
+    charges = list(_standing_charges(card, probe, fresh))
+    if sighting and fresh:
+        charges += findings(sighting.report)
+        links_up = sighting.report.readings.get("links_up")
+        if links_up is not None and links_up < track.most_links_up:
+            charges.append(Charge(Finding.LINK_DOWN, f"{links_up} of {track.most_links_up} are up"))
+        track = replace(track, listed=True, most_links_up=max(track.most_links_up, links_up or 0))
+
+    faulty = any(
+        policy.rule_for(c.code, settings.policy).effect >= Effect.UNHEALTHY for c in charges
+    )
+    if faulty or (probe.has_failed and track.listed):
+        track = replace(track, probation=Probation(0, NEVER))
+    elif track.probation and sighting and fresh:
+        good = track.probation.good_polls + (sighting.read_at != track.probation.last_read_at)
+        served = good >= settings.recovery_polls
+        track = replace(track, probation=None if served else Probation(good, sighting.read_at))
+        if not served:
+            charges.append(Charge("recovering"))
+
+    charges += [
+        Charge(latch.code, f"at {latch.time}") for latch in latches if latch.card == card.key
+    ]
+    for code, tally in track.events.items():
+        until = tally.last_at + policy.EVENT_HOLD_INTERVALS * settings.interval
+        if inputs.now < until and policy.rule_for(code, settings.policy).effect is Effect.DEGRADED:
+            charges.append(Charge(code))
+            expiries.append(until)
+    return Verdict(charges, fresh, track, min(expiries, default=math.inf))
+
+
+def findings(report: DeviceReport) -> Iterator[Charge]:
+    """What a report says is wrong, outright or through its readings."""
+    for condition in report.conditions:
+        yield Charge(condition.finding.value, condition.detail)
+    readings = report.readings
+    width, allowed = readings.get("pcie_link_width"), readings.get("pcie_link_width_max")
+    if width and allowed and width < allowed:
+        yield Charge("pcie_narrow", f"x{width} of x{allowed}")
+    if readings.get("ecc_uncorrected_errors"):
+        yield Charge(Finding.ECC_UNCORRECTED.value)
+
+
+def _standing_charges(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[Charge]:
+    if card.standing is Standing.NOT_LISTED and card.function:
+        driver = card.function.driver
+        yield Charge(card.standing.value, f"its driver is {driver}" if driver else "no driver")
+    elif card.standing is Standing.GONE:
+        yield Charge(card.standing.value, f"last at {card.known and card.known.id}")
+    elif card.standing not in (Standing.LISTED, Standing.UNASKED):
+        yield Charge(card.standing.value)
+    elif not probe.can_tell:
+        yield Charge(policy.STATE_CODES[probe.state], probe.message)
+    elif not fresh:
+        yield Charge("stale" if card.sighting and card.sighting.read_at != NEVER else "starting")

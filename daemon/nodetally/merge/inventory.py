@@ -1,0 +1,285 @@
+"""Which cards a vendor has: the library's list, checked against the bus and against memory."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from nodetally.merge.cards import Card, Standing, recall, remember
+from nodetally.merge.inputs import Inputs, Track
+from nodetally.state.records import KnownCard
+from nodetally.supervisor.report import NEVER, Sighting
+from nodetally_probes.pci import Function
+from nodetally_probes.report import Condition, DeviceReport, Finding, Identity, ProbeState
+from nodetally_probes.vendors import VGA, Vendor
+
+
+def take_inventory(
+    vendor: Vendor, inputs: Inputs, known: Sequence[KnownCard], tracks: Mapping[str, Track]
+) -> tuple[list[Card], list[KnownCard]]:
+    """The vendor's cards in order of id, and what to remember of them."""
+    inventory = _Inventory(vendor, inputs, known, tracks)
+    inventory.add_listed()
+    inventory.add_rest_of_bus()
+    inventory.add_rest_of_memory()
+    memory = inventory.memory()
+    inventory.add_expected()
+    return sorted(inventory.cards.values(), key=lambda card: card.id), memory
+
+
+class _Inventory:
+    """Each step claims bus functions and stored records, and leaves the rest to the next."""
+
+    def __init__(
+        self,
+        vendor: Vendor,
+        inputs: Inputs,
+        known: Sequence[KnownCard],
+        tracks: Mapping[str, Track],
+    ) -> None:
+        self._vendor = vendor
+        self._inputs = inputs
+        self._host = inputs.host
+        self._boot_id = inputs.host.machine.boot_id
+        self._tracks = tracks
+        self._report = inputs.reports[vendor.name]
+        self._answered = self._report.state is ProbeState.OK
+        self._bus = {card.address: card for card in inputs.host.cards.get(vendor.name, ())}
+        self._sightings = _distinct(self._report.sightings)
+        self._known = self._without_strangers(known)
+        self._unclaimed = list(self._known)
+        self.cards: dict[str, Card] = {}
+
+    def _without_strangers(self, known: Sequence[KnownCard]) -> list[KnownCard]:
+        """A clone may share its machine id with the original, but never a card."""
+        present = {sighting.report.identity.uuid for sighting in self._sightings} - {None}
+        stored = {card.uuid for card in known} - {None}
+        if present and stored and not present & stored:
+            return [card for card in known if card.boot_id == self._boot_id]
+        return list(known)
+
+    def _claim(self, matches: Callable[[KnownCard], object]) -> KnownCard | None:
+        found = next(filter(matches, self._unclaimed), None)
+        if found:
+            self._unclaimed.remove(found)
+        return found
+
+    def _claim_slot(self, address: str | None) -> KnownCard | None:
+        """The record of whatever was at an address, unless another model is there now."""
+        function = self._bus.get(address or "")
+        return self._claim(
+            lambda known: (
+                address
+                and known.pci_address == address
+                and (function is None or known.pci_device in (None, function.device))
+            )
+        )
+
+    def add_listed(self) -> None:
+        # UUIDs first, so that a card that has moved is not taken for the one now in its old slot.
+        by_uuid = [self._claim_uuid(s.report.identity.uuid) for s in self._sightings]
+        pairs = list(zip(self._sightings, by_uuid, strict=True))
+        for sighting, known in sorted(pairs, key=lambda p: not p[0].report.identity.pci_address):
+            identity = sighting.report.identity
+            if identity.uuid is None:
+                known = self._claim_slot(identity.pci_address)
+            if known is None and identity.uuid is None and identity.pci_address is None:
+                known = self._claim_index(identity.index)
+            self._add_sighting(sighting, known)
+
+    def _claim_uuid(self, uuid: str | None) -> KnownCard | None:
+        return self._claim(
+            lambda known: uuid and uuid in (known.uuid, *(p.uuid for p in known.partitions or ()))
+        )
+
+    def _claim_index(self, index: int | None) -> KnownCard | None:
+        return self._claim(
+            lambda known: (
+                known.listed
+                and (known.index, known.boot_id) == (index, self._boot_id)
+                and known.id not in self.cards
+            )
+        )
+
+    def _add_sighting(self, sighting: Sighting, known: KnownCard | None) -> None:
+        identity = sighting.report.identity
+        address = identity.pci_address
+        if address is None and known and known.boot_id == self._boot_id:
+            address = known.pci_address
+        address = address or self._likely_address(identity)
+        if known is None and identity.uuid is None:
+            known = self._claim_slot(address)
+        function = self._bus.get(address or "")
+        if function and self._vendor.is_passed_through(function):
+            return  # The library has yet to notice.
+        if known and known.listed and _is_bare(sighting):
+            description = recall(known, address)
+        else:
+            # A UUID that is unreadable for one poll must not shake off what is pinned to it.
+            uuid = identity.uuid or (known.uuid if known else None)
+            description = replace(
+                sighting.report, identity=replace(identity, pci_address=address, uuid=uuid)
+            )
+        names = (address, identity.uuid, f"{self._vendor.name}-{identity.index}")
+        self._add(names, Standing.LISTED, description, sighting, function, known)
+
+    def _likely_address(self, identity: Identity) -> str | None:
+        """Where a device that gave no address sits. Libraries number devices in bus order."""
+        free = [
+            address
+            for address, function in self._bus.items()
+            if address not in self.cards and not self._vendor.is_passed_through(function)
+        ]
+        earlier = [
+            card.id
+            for card in self.cards.values()
+            if card.function and (card.description.identity.index or 0) < (identity.index or 0)
+        ]
+        after = [address for address in free if address > max(earlier, default="")]
+        return next(iter(after or free), None)
+
+    def _add(
+        self,
+        names: Sequence[str | None],
+        standing: Standing,
+        description: DeviceReport,
+        sighting: Sighting | None = None,
+        function: Function | None = None,
+        known: KnownCard | None = None,
+    ) -> None:
+        """Add a card under the first of its names that is free."""
+        last_resort = f"{self._vendor.name}-unnamed-{len(self.cards)}"
+        name = next((name for name in names if name and name not in self.cards), last_resort)
+        self.cards[name] = Card(name, standing, description, sighting, function, known)
+
+    def add_rest_of_bus(self) -> None:
+        for address, function in self._bus.items():
+            if address in self.cards:
+                continue
+            known = self._claim_slot(address)
+            standing = self._standing(function, known)
+            if known and known.listed and standing.is_ours:
+                description = recall(known, address)
+            else:
+                model = self._vendor.model(function)
+                description = DeviceReport(
+                    Identity(pci_address=address, product=model.product if model else None)
+                )
+            self._add([address], standing, description, None, function, known)
+        # A card and its virtual functions never both count.
+        for parent in {card.parent for card in self.cards.values() if card.standing.is_ours}:
+            if parent in self.cards:
+                self.cards[parent] = replace(self.cards[parent], standing=Standing.PARENT)
+
+    def _standing(self, function: Function, known: KnownCard | None) -> Standing:
+        """Judge a card that is on the bus and not in the library's list."""
+        if self._vendor.is_passed_through(function):
+            return Standing.PASSED_THROUGH
+        was_listed = known is not None and known.listed
+        if self._host.container and known and self._answered:
+            # What an earlier container was given says nothing about this one.
+            was_listed = self._tracks.get(known.uuid or known.id, Track()).listed
+        has_functions = any(other.parent == function.address for other in self._bus.values())
+        if has_functions and (self._answered or not was_listed):
+            return Standing.PARENT
+        library_knows = self._answered and any(
+            (seen.address, seen.driver) == (function.address, function.driver)
+            for seen in self._report.bus
+        )
+        if (
+            not library_knows
+            and (known is None or known.ours)
+            and not (self._answered and was_listed)
+        ):
+            return Standing.UNASKED
+        if was_listed:
+            return Standing.NOT_LISTED
+        if self._host.container:
+            return Standing.NOT_GIVEN
+        if function.kind == VGA or function.parent:
+            return Standing.NEVER_LISTED
+        return Standing.NOT_LISTED if library_knows else Standing.UNASKED
+
+    def add_rest_of_memory(self) -> None:
+        """A stored card that nothing accounts for is missing, unless it can be explained."""
+        doubtful = []
+        for known in list(self._unclaimed):
+            bus_can_tell = self._host.bus_readable and known.pci_device is not None
+            same_boot = known.boot_id == self._boot_id
+            if not known.ours or known.parent in self._bus or self._left_with_container(known):
+                # Virtual functions come and go as their card is set up.
+                self._known.remove(known)
+            elif not (self._answered or bus_can_tell):
+                if same_boot:
+                    self._add_recalled(known, Standing.UNASKED)
+            elif not (same_boot and self._answered):
+                doubtful.append(known)
+            elif known.id not in self.cards:
+                self._add_recalled(known, Standing.GONE)
+        # Across a reboot, or with no UUIDs to go by, only a count that fell proves a loss.
+        doubtful.sort(key=lambda known: known.id in self.cards)
+        for known in doubtful[: max(len(self._known) - len(self.cards), 0)]:
+            self._add_recalled(known, Standing.GONE)
+
+    def _left_with_container(self, known: KnownCard) -> bool:
+        seen = self._tracks.get(known.uuid or known.id, Track()).listed
+        return self._host.container and known.pci_device is None and not seen
+
+    def _add_recalled(self, known: KnownCard, standing: Standing) -> None:
+        address = known.pci_address if known.id not in self.cards else None
+        self._add((known.id, known.uuid), standing, recall(known, address), known=known)
+
+    def memory(self) -> list[KnownCard]:
+        """What to store. Without the library's word, better knowledge is not overwritten."""
+        if not self._answered and any(known.listed for known in self._known):
+            return self._known
+        return [
+            card.known
+            if card.known and card.standing is Standing.GONE
+            else remember(card, self._vendor.name, self._boot_id)
+            for card in sorted(self.cards.values(), key=lambda card: card.id)
+        ]
+
+    def add_expected(self) -> None:
+        name = self._vendor.name
+        present = sum(
+            card.standing is not Standing.NEVER_LISTED and card.parent not in self.cards
+            for card in self.cards.values()
+        )
+        can_tell = self._answered or self._host.bus_is_complete
+        for number in range(present, self._inputs.settings.expect.get(name, 0)):
+            standing = Standing.EXPECTED if can_tell else Standing.UNASKED
+            self._add([f"{name}-expected-{number + 1}"], standing, DeviceReport(Identity()))
+        if name in self._host.platforms and not self.cards:
+            standing = Standing.NOT_LISTED if self._answered else Standing.UNASKED
+            self._add([f"{name}-integrated"], standing, DeviceReport(Identity()))
+
+
+def _is_bare(sighting: Sighting) -> bool:
+    """Whether the device was not read, so that memory describes it better."""
+    asleep = Condition(Finding.ASLEEP) in sighting.report.conditions
+    return sighting.failed or sighting.read_at == NEVER or asleep
+
+
+def _distinct(sightings: Sequence[Sighting]) -> list[Sighting]:
+    """One sighting per card, and no UUID on two cards."""
+    split = {s.report.identity.pci_address for s in sightings if s.report.partitions is not None}
+    failed = {s.report.identity.pci_address for s in sightings if s.failed}
+    by_card: dict[object, Sighting] = {}
+    # The dies of one card have a slot each; if any of them has failed, so has the card.
+    for sighting in sorted(sightings, key=lambda s: (not s.failed, s.read_at == NEVER)):
+        who = sighting.report.identity
+        whole = who.pci_address is not None and who.pci_address in split | failed
+        key = (
+            who.pci_address if whole else (who.pci_address, who.uuid, who.pci_address or who.index)
+        )
+        by_card.setdefault(key if who != Identity() else object(), sighting)
+    uses = Counter(s.report.identity.uuid for s in by_card.values())
+    return sorted(
+        (s if uses[s.report.identity.uuid] == 1 else _without_uuid(s) for s in by_card.values()),
+        key=lambda s: s.report.identity.index or 0,
+    )
+
+
+def _without_uuid(sighting: Sighting) -> Sighting:
+    identity = replace(sighting.report.identity, uuid=None)
+    return replace(sighting, report=replace(sighting.report, identity=identity))

@@ -1,0 +1,79 @@
+"""Bringing what is remembered up to date: reboots, clones, `clear` marks and device events."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from nodetally import policy
+from nodetally.merge.cards import Card
+from nodetally.merge.inputs import EventTally, Inputs, Track
+from nodetally.policy import Effect
+from nodetally.state.records import Latch, State
+from nodetally.supervisor.report import NEVER
+
+
+def still_valid(state: State, inputs: Inputs) -> State:
+    """Drop all that is about another machine, and the faults of an earlier boot."""
+    machine = inputs.host.machine
+    if state.machine == machine:
+        return state
+    if state.machine is None or not machine.is_same(state.machine):
+        return State(machine, cleared=state.cleared)
+    rebooted = None not in (boots := {state.machine.boot_id, machine.boot_id}) and len(boots) > 1
+    return replace(state, machine=machine, latches=() if rebooted else state.latches)
+
+
+def carry_out_clears(
+    state: State, tracks: Mapping[str, Track], inputs: Inputs
+) -> tuple[State, dict[str, Track], set[str]]:
+    """Act on each `clear` mark once. Also returns the cards to forget if they are absent."""
+    marks = inputs.marks.of("clear")
+    keys = {
+        card.uuid or card.id
+        for mark in marks
+        if mark.token not in state.cleared
+        for card in state.cards
+        if mark.device in (None, card.id) or (mark.uuid and mark.uuid == card.uuid)
+    }
+    everything = any(mark.device is None and mark.token not in state.cleared for mark in marks)
+    latches = tuple(latch for latch in state.latches if not everything and latch.card not in keys)
+    # Counts stay, because they are served as counters; but the events stop degrading.
+    kept = {
+        key: replace(
+            track,
+            most_links_up=0,
+            events={code: EventTally(tally.total, NEVER) for code, tally in track.events.items()},
+        )
+        if key in keys
+        else track
+        for key, track in tracks.items()
+    }
+    state = replace(state, latches=latches, cleared=tuple(mark.token for mark in marks))
+    return state, kept, keys
+
+
+def record_events(
+    vendor: str, cards: Sequence[Card], tracks: dict[str, Track], inputs: Inputs
+) -> list[Latch]:
+    """Count a vendor's events into `tracks`, and return latches for the fatal ones."""
+    latches = []
+    for source, event in inputs.events:
+        if source != vendor:
+            continue
+        who = event.identity
+        # A card that has yet to be listed is still held to its UUID.
+        by_place = (
+            card.key
+            for card in cards
+            if card.id == who.pci_address
+            or (card.sighting and card.sighting.report.identity == who)
+        )
+        if (key := who.uuid or next(by_place, None)) is None:
+            continue
+        track = tracks.get(key, Track())
+        total = track.events.get(event.code, EventTally(0, NEVER)).total + 1
+        tracks[key] = replace(
+            track, events={**track.events, event.code: EventTally(total, inputs.now)}
+        )
+        if policy.rule_for(event.code, inputs.settings.policy).effect is Effect.UNHEALTHY:
+            latches.append(Latch(key, event.code, inputs.time))
+    return latches

@@ -1,0 +1,121 @@
+"""Adding devices, the host and the settings up into the resource map."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+
+from nodetally.merge.inputs import Inputs
+from nodetally.merge.visibility import apply_masks
+from nodetally.model import (
+    LABEL_PREFIX,
+    TYPE_LABEL,
+    TYPE_PREFIX,
+    AcceleratorGroup,
+    Device,
+    Health,
+    Node,
+    ResourceMap,
+)
+from nodetally.quantity import plain
+from nodetally.text import as_label, is_label_value
+
+
+def resource_map(devices: Sequence[Device], inputs: Inputs, cordoned: bool) -> ResourceMap:
+    """The node's totals and labels."""
+    settings, host = inputs.settings, inputs.host
+    listings = [report.listing for report in inputs.reports.values() if report.listing]
+    groups = _groups(devices)
+    counted, usable = _totals(groups)
+    measured = {"CPU": host.cpus, "memory": host.memory_bytes}
+    capacity = {name: Decimal(amount) for name, amount in measured.items() if amount is not None}
+    capacity |= {name: Decimal(amount) for name, amount in counted.items()}
+    for name in (name for listing in listings for name in listing.resources):
+        capacity.setdefault(name, Decimal(1))
+    capacity |= settings.resources
+
+    allocatable = {}
+    for name, total in capacity.items():
+        amount = Decimal(usable.get(name, total)) - settings.reserved.get(name, 0)
+        amount = min(max(amount, Decimal(0)), settings.limits.get(name, total))
+        allocatable[name] = 0 if cordoned else plain(amount)
+
+    labels = device_labels(devices)
+    for listing in listings:
+        labels |= {key: value for key, value in listing.labels.items() if is_label_value(value)}
+    labels |= settings.labels
+    if settings.demo:
+        labels[f"{LABEL_PREFIX}simulated"] = "true"
+    return ResourceMap(
+        node=host.name,
+        capacity={name: plain(amount) for name, amount in capacity.items()},
+        allocatable=allocatable,
+        accelerators=groups,
+        labels=dict(sorted(labels.items())),
+        cordoned=cordoned,
+        simulated=settings.demo,
+    )
+
+
+def under_masks(node: Node, environ: Mapping[str, str]) -> Node:
+    """A daemon's node as seen by a command that has visibility variables of its own."""
+    devices = apply_masks(node.devices, environ)
+    groups = _groups(devices)
+    _, usable = _totals(groups)
+    allocatable = {
+        name: min(amount, usable.get(name, amount))
+        for name, amount in node.resources.allocatable.items()
+    }
+    resources = replace(node.resources, allocatable=allocatable, accelerators=groups)
+    return replace(node, resources=resources, devices=devices)
+
+
+def device_labels(devices: Iterable[Device]) -> dict[str, str]:
+    """Labels for what all of these devices have in common, and for nothing else."""
+    counted = [device for device in devices if device.in_capacity]
+    # A card that was dead before it could give its name takes no job, so it vetoes no label.
+    named = [d for d in counted if d.product or d.health in (Health.HEALTHY, Health.DEGRADED)]
+    facts: dict[str, set[object]] = {
+        TYPE_LABEL: {device.type for device in named},
+        f"{LABEL_PREFIX}vendor": {device.vendor for device in counted},
+        f"{LABEL_PREFIX}product": {device.product for device in named},
+        f"{LABEL_PREFIX}memory-mib": {d.memory_bytes and d.memory_bytes >> 20 for d in named},
+        f"{LABEL_PREFIX}compute-capability": {device.compute_capability for device in named},
+    }
+    for device in counted:
+        key = f"{LABEL_PREFIX}{device.vendor}.driver-version"
+        facts.setdefault(key, set()).add(device.driver_version)
+    return {
+        key: as_label(str(*values))
+        for key, values in facts.items()
+        if len(values) == 1 and None not in values
+    }
+
+
+def _groups(devices: Iterable[Device]) -> tuple[AcceleratorGroup, ...]:
+    groups: dict[object, AcceleratorGroup] = {}
+    for device in devices:
+        if device.in_capacity and device.resource:
+            key = (device.vendor, device.resource, device.type, device.product, device.memory_bytes)
+            group = groups.get(key) or AcceleratorGroup(*key, capacity=0, allocatable=0)
+            groups[key] = replace(
+                group,
+                capacity=group.capacity + 1,
+                allocatable=group.allocatable + device.allocatable,
+            )
+    return tuple(groups.values())
+
+
+def _totals(groups: Sequence[AcceleratorGroup]) -> tuple[Counter[str], Counter[str]]:
+    """Capacity and allocatable, before limits. A type is 1 however many devices have it."""
+    counted: Counter[str] = Counter()
+    usable: Counter[str] = Counter()
+    for group in groups:
+        counted[group.resource] += group.capacity
+        usable[group.resource] += group.allocatable
+    for group in groups:
+        if group.type:
+            name = f"{TYPE_PREFIX}{group.type}"
+            counted[name] = 1
+            usable[name] = max(usable[name], min(group.allocatable, 1))
+    return counted, usable

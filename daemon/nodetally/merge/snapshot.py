@@ -1,0 +1,106 @@
+"""The merge itself: a pure function from the last snapshot and the inputs to the next."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from nodetally.merge import memory
+from nodetally.merge.cards import Card, Standing
+from nodetally.merge.devices import devices_of, unknown_accelerator, withhold
+from nodetally.merge.health import judge
+from nodetally.merge.inputs import Inputs, Snapshot, Track
+from nodetally.merge.inventory import take_inventory
+from nodetally.merge.probes import probe_status
+from nodetally.merge.resources import resource_map
+from nodetally.merge.visibility import apply_masks
+from nodetally.model import Device, Node
+from nodetally.state.records import KnownCard, Latch, Mark, State
+from nodetally_probes.report import ProbeState
+from nodetally_probes.vendors import VENDORS
+
+
+def merge(state: State, tracks: Mapping[str, Track], inputs: Inputs) -> Snapshot:
+    """`state` and `tracks` come from the last snapshot; at the start, `state` is from disk."""
+    state = memory.still_valid(state, inputs)
+    state, tracks, cleared = memory.carry_out_clears(state, tracks, inputs)
+    latches: dict[tuple[str, str], Latch] = {(x.card, x.code): x for x in state.latches}
+    # What another release knew of a vendor that this one lacks is kept for it.
+    known = [card for card in state.cards if card.vendor not in inputs.reports]
+    devices: list[Device] = []
+    probes, expiries = [], [math.inf]
+    for name, report in inputs.reports.items():
+        cards, remembered = _inventory(name, state.cards, tracks, cleared, inputs)
+        known += remembered
+        for latch in memory.record_events(name, cards, tracks, inputs):
+            latches.setdefault((latch.card, latch.code), latch)
+        probe = probe_status(name, cards, inputs)
+        probes.append(probe)
+        if probe.state is ProbeState.OK:
+            expiries.append(report.taken_at + inputs.settings.max_age)
+        for card in cards:
+            verdict = judge(card, probe, tracks.get(card.key, Track()), [*latches.values()], inputs)
+            tracks[card.key] = verdict.track
+            expiries.append(verdict.expires_at)
+            devices += devices_of(card, VENDORS[name], probe, verdict, inputs)
+    devices += map(unknown_accelerator, inputs.host.unknown_accelerators)
+
+    cordons = inputs.marks.of("cordon")
+    final = apply_masks(list(_cordon(list(_unique(devices)), cordons)), inputs.environ)
+    node = Node(
+        resources=resource_map(final, inputs, any(mark.device is None for mark in cordons)),
+        devices=final,
+        probes=tuple(probes),
+        warnings=(*inputs.warnings, *inputs.marks.problems),
+        marks=tuple(mark.token for mark in inputs.marks.found),
+        cordon_reason="".join(mark.reason for mark in cordons if mark.device is None),
+    )
+    state = replace(state, cards=tuple(known), latches=tuple(latches.values()))
+    return Snapshot(node, min(expiries), state, tracks)
+
+
+def _inventory(
+    name: str,
+    stored: Sequence[KnownCard],
+    tracks: dict[str, Track],
+    cleared: set[str],
+    inputs: Inputs,
+) -> tuple[list[Card], list[KnownCard]]:
+    known = [card for card in stored if card.vendor == name]
+    cards, remembered = take_inventory(VENDORS[name], inputs, known, tracks)
+    absent = (Standing.GONE, Standing.NOT_LISTED)
+    forgotten = [c.known for c in cards if c.key in cleared and c.standing in absent]
+    if not forgotten:
+        return cards, remembered
+    known = [card for card in known if card not in forgotten]
+    return take_inventory(VENDORS[name], inputs, known, tracks)
+
+
+def _unique(devices: Sequence[Device]) -> Iterator[Device]:
+    """A missing card's address may now hold another vendor's; the one that is there keeps it."""
+    uses = Counter(device.id for device in devices)
+    taken = set()
+    for device in devices:
+        displaced = device.id in taken or (uses[device.id] > 1 and device.has_reason("missing"))
+        unique = replace(device, id=f"{device.id}-{device.vendor}") if displaced else device
+        taken.add(unique.id)
+        yield unique
+
+
+def is_cordoned_by(device: Device, mark: Mark, devices: Sequence[Device]) -> bool:
+    """A cordon follows its card to another address; once the card is gone, it holds the slot."""
+    if mark.uuid and any(other.uuid == mark.uuid for other in devices):
+        return device.uuid == mark.uuid
+    return device.id == mark.device
+
+
+def _cordon(devices: Sequence[Device], cordons: Sequence[Mark]) -> Iterator[Device]:
+    reasons = {
+        device.id: mark.reason
+        for mark in cordons
+        for device in devices
+        if mark.device is None or is_cordoned_by(device, mark, devices)
+    }
+    for device in devices:
+        reason = reasons.get(device.id, reasons.get(device.parent or ""))
+        yield device if reason is None else withhold(device, "cordoned", reason)

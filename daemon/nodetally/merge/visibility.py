@@ -1,0 +1,52 @@
+"""`CUDA_VISIBLE_DEVICES` and its kin, read as the runtimes read them."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from nodetally.merge.devices import withhold
+from nodetally.model import Device
+from nodetally_probes.vendors import VENDORS
+
+
+def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[Device, ...]:
+    """Withhold the devices that a variable hides. Each vendor reads its variable for itself."""
+    hidden: dict[str, str] = {}
+    for vendor in VENDORS.values():
+        name = next((name for name in vendor.visibility_variables if name in environ), None)
+        if name is not None:
+            own = [device for device in devices if device.vendor == vendor.name]
+            shown, remark = visible(environ[name], own)
+            detail = f"{name}={environ[name][:200]}{remark}"
+            hidden |= {d.id: detail for d in own if not shown & {d.id, d.parent} and d.in_capacity}
+    return tuple(withhold(d, "masked", hidden[d.id]) if d.id in hidden else d for d in devices)
+
+
+def visible(mask: str, devices: Sequence[Device]) -> tuple[set[str], str]:
+    """The ids that a mask names, and a remark if part of it was dropped.
+
+    The list ends at the first entry that names no device, and a repeated entry voids it.
+    """
+    shown: set[str] = set()
+    for entry in (entry.strip() for entry in mask.split(",")):
+        matches = _resolve(entry, devices)
+        if len(matches) != 1:
+            deliberate = entry in ("", "-1", "NoDevFiles")
+            return (
+                shown,
+                "" if deliberate else f" (it ends at {entry[:50]}, which names no one device)",
+            )
+        if matches[0] in shown:
+            return set(), f" ({entry} is given twice)"
+        shown.add(matches[0])
+    return shown, ""
+
+
+def _resolve(entry: str, devices: Sequence[Device]) -> list[str]:
+    if re.fullmatch(r"[0-9]{1,9}", entry):
+        return [device.id for device in devices if device.index == int(entry)]
+    # Drivers before 470 name an instance by its card's UUID and two numbers.
+    if old_form := re.fullmatch(r"MIG-(GPU-.+)/([0-9]+)/([0-9]+)", entry):
+        ids = {f"{card}-mig{old_form[2]}.{old_form[3]}" for card in _resolve(old_form[1], devices)}
+        return [device.id for device in devices if device.id in ids]
+    prefix = entry.lower()
+    return [d.id for d in devices if prefix and (d.uuid or "").lower().startswith(prefix)]

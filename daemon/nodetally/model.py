@@ -1,0 +1,173 @@
+"""The shapes of the JSON API. Fields may be added; none is removed or changes its meaning."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import WithJsonSchema
+
+from nodetally_probes.pci import parse_address
+from nodetally_probes.readings import READINGS
+from nodetally_probes.report import ProbeState
+
+TYPE_PREFIX = "accelerator_type:"
+TYPE_LABEL = "ray.io/accelerator-type"
+LABEL_PREFIX = "nodetally/"
+
+Readings = Annotated[
+    dict[str, int | float | None],
+    WithJsonSchema(
+        {
+            "type": "object",
+            "properties": {
+                reading.name: {"type": ["number", "null"], "description": reading.help}
+                for reading in READINGS
+            },
+        }
+    ),
+]
+
+
+class Health(StrEnum):
+    """`degraded` still takes work. `unknown` means that we could not ask, or the data is stale."""
+
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    UNKNOWN = "unknown"
+    UNHEALTHY = "unhealthy"
+    MISSING = "missing"
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a device is not healthy or not offered, and what to do about it."""
+
+    code: str
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Device:
+    """A card, or a partition of one."""
+
+    id: str
+    vendor: str
+    resource: str | None
+    health: Health
+    allocatable: bool
+    in_capacity: bool
+    type: str | None = None
+    product: str | None = None
+    uuid: str | None = None
+    pci_address: str | None = None
+    index: int | None = None
+    minor: int | None = None
+    parent: str | None = None
+    memory_bytes: int | None = None
+    driver_version: str | None = None
+    runtime_version: str | None = None
+    compute_capability: str | None = None
+    numa_node: int | None = None
+    local_cpus: str | None = None
+    link_peers: tuple[str, ...] = ()
+    fabric_clique: str | None = None
+    device_files: tuple[str, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+    readings: Readings = field(default_factory=dict)
+    throttle_reasons: tuple[str, ...] | None = None
+    event_counts: dict[str, int] = field(default_factory=dict)
+
+    def has_reason(self, *codes: str) -> bool:
+        """Whether one of the codes is among the reasons."""
+        return any(reason.code in codes for reason in self.reasons)
+
+
+@dataclass(frozen=True)
+class AcceleratorGroup:
+    """Devices that are alike, counted before limits and reservations."""
+
+    vendor: str
+    resource: str
+    type: str | None
+    product: str | None
+    memory_bytes: int | None
+    capacity: int
+    allocatable: int
+
+
+@dataclass(frozen=True)
+class ResourceMap:
+    """Scheduling facts only, so that it changes only when a scheduler should care."""
+
+    node: str
+    capacity: dict[str, int | float]
+    allocatable: dict[str, int | float]
+    accelerators: tuple[AcceleratorGroup, ...]
+    labels: dict[str, str]
+    cordoned: bool = False
+    simulated: bool = False
+
+
+@dataclass(frozen=True)
+class ProbeStatus:
+    """How asking one vendor is going."""
+
+    name: str
+    state: ProbeState
+    message: str
+    remedy: str
+    has_hardware: bool
+    driver_version: str | None = None
+    runtime_version: str | None = None
+    library: str | None = None
+    last_success_timestamp: float | None = None
+    poll_seconds: float | None = None
+    polls: int = 0
+    worker_starts: int = 0
+    workers: int = 0
+    discarded: int = 0
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether this vendor's part of the map is an answer rather than a gap."""
+        return self.state in (ProbeState.OK, ProbeState.NO_HARDWARE)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether the gap is a fault, and not merely a wait."""
+        waiting = (ProbeState.STARTING, ProbeState.PAUSED, ProbeState.STALE)
+        return not self.can_tell and self.state not in waiting
+
+
+@dataclass(frozen=True)
+class Node:
+    """The map, the devices and the probes, all of one instant."""
+
+    resources: ResourceMap
+    devices: tuple[Device, ...]
+    probes: tuple[ProbeStatus, ...]
+    # Trouble of the daemon's own, such as a state folder that cannot be written.
+    warnings: tuple[str, ...] = ()
+    # The tokens of the operators' marks that are in force.
+    marks: tuple[str, ...] = ()
+    cordon_reason: str = ""
+
+    def find(self, name: str) -> Device | None:
+        """The device with this id, UUID or PCI address, in any letter case."""
+        wanted = parse_address(name) or name.strip().lower()
+        by_id = (device for device in self.devices if device.id.lower() == wanted)
+        others = (d for d in self.devices if wanted in (d.pci_address, d.uuid and d.uuid.lower()))
+        return next(by_id, None) or next(others, None)
+
+
+@dataclass(frozen=True)
+class Event:
+    """A change of state. `subject` is a device's id, a probe's name or the node's."""
+
+    time: str
+    kind: str
+    subject: str
+    state: str
+    message: str
+    codes: tuple[str, ...] = ()

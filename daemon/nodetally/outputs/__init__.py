@@ -1,0 +1,1 @@
+"""Pure functions from a node to what each consumer reads."""

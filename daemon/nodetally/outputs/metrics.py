@@ -1,0 +1,168 @@
+"""Prometheus metrics. A metric is one row, and families are built anew from each snapshot."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from nodetally import __version__
+from nodetally.model import Device, Health, Node, ProbeStatus
+from nodetally_probes.readings import READINGS, Reading
+
+# Label values, then the number. A number of None makes no series.
+Sample = tuple[Sequence[str | None], float | None]
+
+
+class Row(NamedTuple):
+    """One metric family. A name that ends in `_total` is a counter."""
+
+    name: str
+    help: str
+    labels: tuple[str, ...]
+    samples: Callable[[Node], Iterable[Sample]]
+
+
+def _per_device(name: str, help: str, value: Callable[[Device], float | None]) -> Row:
+    return Row(
+        f"nodetally_device_{name}",
+        help,
+        ("device",),
+        lambda node: (((device.id,), value(device)) for device in node.devices),
+    )
+
+
+def _reading(reading: Reading) -> Row:
+    name = f"{reading.name}_total" if reading.counter else reading.name
+    return _per_device(name, reading.help, lambda device: device.readings.get(reading.name))
+
+
+def _per_probe(name: str, help: str, value: Callable[[ProbeStatus], float | None]) -> Row:
+    return Row(
+        f"nodetally_probe_{name}",
+        help,
+        ("probe",),
+        lambda node: (((probe.name,), value(probe)) for probe in node.probes),
+    )
+
+
+def _per_busy_probe(name: str, help: str, field: str) -> Row:
+    return _per_probe(name, help, lambda p: getattr(p, field) if p.has_hardware else None)
+
+
+def _per_type(name: str, help: str, field: str) -> Row:
+    def samples(node: Node) -> Iterable[Sample]:
+        totals: dict[tuple[str, ...], int] = {}
+        for group in node.resources.accelerators:
+            key = (group.vendor, group.resource, group.type or "")
+            totals[key] = totals.get(key, 0) + getattr(group, field)
+        return totals.items()
+
+    return Row(f"nodetally_type_{name}", help, ("vendor", "resource", "type"), samples)
+
+
+def _of_node(name: str, help: str, value: Callable[[Node], float]) -> Row:
+    return Row(f"nodetally_{name}", help, (), lambda node: [((), value(node))])
+
+
+_INFO = ("vendor", "resource", "type", "product", "uuid", "pci_address", "parent", "driver_version")
+
+ROWS = (
+    Row(
+        "nodetally_node_info",
+        "The node's name and the daemon's version. Always 1.",
+        ("node_name", "version"),
+        lambda node: [((node.resources.node, __version__), 1)],
+    ),
+    _of_node("node_cordoned", "1 if the whole node is cordoned.", lambda n: n.resources.cordoned),
+    _of_node("simulated", "1 if the devices are those of --demo.", lambda n: n.resources.simulated),
+    _of_node(
+        "warnings", "Troubles of the daemon's own; see /v1/probes.", lambda n: len(n.warnings)
+    ),
+    Row(
+        "nodetally_resource_capacity",
+        "What belongs to the node, broken or not. Memory is in bytes.",
+        ("resource",),
+        lambda node: (((name,), amount) for name, amount in node.resources.capacity.items()),
+    ),
+    Row(
+        "nodetally_resource_allocatable",
+        "What the node offers now, after limits and reservations.",
+        ("resource",),
+        lambda node: (((name,), amount) for name, amount in node.resources.allocatable.items()),
+    ),
+    _per_type("capacity", "Devices of a type that belong to the node.", "capacity"),
+    _per_type("allocatable", "Devices of a type that can take work.", "allocatable"),
+    Row(
+        "nodetally_device_info",
+        "Who a device is. Always 1.",
+        ("device", *_INFO),
+        lambda node: (((d.id, *(getattr(d, name) for name in _INFO)), 1) for d in node.devices),
+    ),
+    Row(
+        "nodetally_device_health",
+        "1 for the device's health, 0 for the other four.",
+        ("device", "health"),
+        lambda node: (((d.id, h.value), d.health is h) for d in node.devices for h in Health),
+    ),
+    _per_device("allocatable", "1 if the device can take work.", lambda d: d.allocatable),
+    _per_device("in_capacity", "1 if the device counts towards capacity.", lambda d: d.in_capacity),
+    Row(
+        "nodetally_device_reason",
+        "1 for each reason that the device carries.",
+        ("device", "code"),
+        lambda node: (((d.id, reason.code), 1) for d in node.devices for reason in d.reasons),
+    ),
+    Row(
+        "nodetally_device_throttled",
+        "1 for each reason that lowers the device's clocks.",
+        ("device", "reason"),
+        lambda node: (((d.id, r), 1) for d in node.devices for r in set(d.throttle_reasons or ())),
+    ),
+    Row(
+        "nodetally_device_events_total",
+        "Xid and ECC events since the daemon started.",
+        ("device", "code"),
+        lambda node: (((d.id, c), n) for d in node.devices for c, n in d.event_counts.items()),
+    ),
+    *map(_reading, READINGS),
+    _per_probe(
+        "up", "1 if the vendor's data is fresh, or it has no hardware here.", lambda p: p.can_tell
+    ),
+    Row(
+        "nodetally_probe_state",
+        "1 for the state that the probe is in.",
+        ("probe", "state"),
+        lambda node: (((probe.name, probe.state.value), 1) for probe in node.probes),
+    ),
+    _per_busy_probe(
+        "last_success_timestamp_seconds", "When the vendor last answered.", "last_success_timestamp"
+    ),
+    _per_busy_probe("poll_duration_seconds", "How long the last poll took.", "poll_seconds"),
+    _per_busy_probe("polls_total", "Polls, good and bad.", "polls"),
+    _per_busy_probe("worker_starts_total", "Worker processes started.", "worker_starts"),
+    _per_busy_probe("workers", "Worker processes that exist.", "workers"),
+    _per_busy_probe("discarded_total", "Unreadable or impossible fields and lines.", "discarded"),
+)
+
+PROBE_ROWS = tuple(
+    row for row in ROWS if row.name.startswith(("nodetally_probe_", "nodetally_simulated"))
+)
+
+
+class Families:
+    """A Prometheus collector over one node."""
+
+    def __init__(self, node: Node, rows: Sequence[Row] = ROWS) -> None:
+        self._node = node
+        self._rows = rows
+
+    def collect(self) -> Iterator[Metric]:
+        """The families that have samples."""
+        for row in self._rows:
+            kind = CounterMetricFamily if row.name.endswith("_total") else GaugeMetricFamily
+            family = kind(row.name, row.help, labels=row.labels)
+            for labels, value in row.samples(self._node):
+                if value is not None:
+                    family.add_metric([label or "" for label in labels], value)
+            if family.samples:
+                yield family

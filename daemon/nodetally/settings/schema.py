@@ -1,0 +1,110 @@
+"""Every setting, with its default."""
+
+import os
+from collections.abc import Callable
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+
+from nodetally.settings import values
+from nodetally.text import suggest
+
+SYSTEM_STATE_DIR = Path("/var/lib/nodetally")
+
+_Duration = Annotated[float, PlainValidator(values.duration)]
+_Path = Annotated[Path, PlainValidator(values.path)]
+
+
+class EntryError(ValueError):
+    """A wrong value, with the path of keys to it from where it was raised."""
+
+    def __init__(self, keys: tuple[str, ...], cause: object) -> None:
+        super().__init__(str(cause))
+        self.keys = keys
+
+
+def _table(read: Callable[[str, object], object]) -> PlainValidator:
+    """A table whose values are read in the light of their keys."""
+
+    def validate(table: object) -> dict[str, object]:
+        if not isinstance(table, dict):
+            raise ValueError("this must be a table of key = value lines")
+        result = {}
+        for key, value in table.items():
+            try:
+                result[key] = read(key, value)
+            except ValueError as error:
+                raise EntryError((key,), error) from None
+        return result
+
+    return PlainValidator(validate)
+
+
+def _reserved_amount(name: str, value: object) -> Decimal:
+    detected = name.lower() in map(str.lower, values.DETECTED_RESOURCES)
+    return (values.detected_amount if detected else values.custom_amount)(name, value)
+
+
+def _default_state_dir() -> Path:
+    if SYSTEM_STATE_DIR.is_dir():
+        return SYSTEM_STATE_DIR
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(home, "nodetally").absolute()
+
+
+def _default_max_age(settings: dict[str, Any]) -> float:
+    return float(2 * (settings["interval"] + settings["deadline"]))
+
+
+def _empty() -> Any:
+    return Field(default_factory=dict)
+
+
+class Settings(BaseModel):
+    """Checked settings. Durations are in seconds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    listen: Annotated[values.Address, PlainValidator(values.address)] = values.Address(
+        "127.0.0.1", 24790
+    )
+    interval: _Duration = 5.0
+    deadline: _Duration = 5.0
+    init_deadline: _Duration = 60.0
+    max_age: _Duration = Field(default_factory=_default_max_age)
+    recovery_polls: Annotated[int, PlainValidator(values.count)] = 3
+    keep_open: bool = True
+    sensors: bool = True
+    scope: Literal["host", "cgroup"] = "host"
+    container: Annotated[bool | None, BeforeValidator(values.auto_or_bool)] = None
+    node: Annotated[str | None, Field(min_length=1, max_length=253)] = None
+    host_root: Annotated[Path, PlainValidator(values.directory)] = Path("/")
+    state_dir: _Path = Field(default_factory=_default_state_dir)
+    exclude: Annotated[tuple[str, ...], PlainValidator(values.device_names)] = ()
+    demo: bool = False
+
+    limits: Annotated[dict[str, Decimal], _table(values.detected_amount)] = _empty()
+    resources: Annotated[dict[str, Decimal], _table(values.custom_amount)] = _empty()
+    reserved: Annotated[dict[str, Decimal], _table(_reserved_amount)] = _empty()
+    labels: Annotated[dict[str, str], _table(values.label)] = _empty()
+    types: Annotated[dict[str, str], _table(values.type_name)] = _empty()
+    expect: Annotated[dict[str, int], _table(values.expected_count)] = _empty()
+    policy: Annotated[dict[str, str], _table(values.effect)] = _empty()
+    probes: Annotated[dict[str, dict[str, str]], _table(values.probe_table)] = _empty()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.max_age <= self.interval:
+            cause = f"it must be longer than interval ({self.interval:g}s), or data is never fresh"
+            raise EntryError(("max_age",), cause)
+        known = (*values.DETECTED_RESOURCES, *self.resources)
+        for name in self.reserved.keys() - set(known):
+            raise EntryError(("reserved", name), f"no such resource; {suggest(name, known)}")
+        return self
+
+    @property
+    def state_folder(self) -> Path:
+        """Where state is kept. A demo's stays apart from the real node's."""
+        return self.state_dir / "demo" if self.demo else self.state_dir

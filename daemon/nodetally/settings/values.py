@@ -1,0 +1,184 @@
+"""Readers for single values. Each raises ValueError with the cause in the user's terms."""
+
+import ipaddress
+import json
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from nodetally import policy, text
+from nodetally.model import LABEL_PREFIX, TYPE_LABEL, TYPE_PREFIX
+from nodetally.quantity import MAX_COUNT, parse_bytes, parse_duration, parse_quantity
+from nodetally_probes.pci import parse_address
+from nodetally_probes.vendors import VENDORS
+
+DETECTED_RESOURCES = tuple(
+    dict.fromkeys(["CPU", "memory", *(vendor.resource for vendor in VENDORS.values())])
+)
+# Ray refuses a larger total.
+_MAX_CUSTOM = 10**14
+_RESOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,252}")
+_UUID = re.compile(r"(?:[a-z]+-)?[0-9a-z]{8}(?:-?[0-9a-z]+)+")
+
+
+class Address(NamedTuple):
+    """Where to listen."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def reachable(self) -> "Address":
+        """The address at which a client on this host finds the listener."""
+        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
+
+def address(value: object) -> Address:
+    """`host:port`, with an IPv6 host in brackets."""
+    match = re.fullmatch(r"(?:\[([^]]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})", str(value).strip())
+    if match is None or int(match[3]) > 65535:
+        raise ValueError(f'{value!r} is not host:port, like "127.0.0.1:24790" or "[::]:24790"')
+    host = str(ipaddress.IPv6Address(match[1])) if match[1] else match[2]
+    return Address(host, int(match[3]))
+
+
+def duration(value: object) -> float:
+    """Seconds, from a millisecond to a day."""
+    seconds = parse_duration(value)
+    if not 0.001 <= seconds <= 86400:
+        raise ValueError(f"{value} is not between 1ms and 24h")
+    return seconds
+
+
+def path(value: object) -> Path:
+    """An absolute path, so that workers and later commands mean the same one."""
+    if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
+        raise ValueError(f"{value!r} is not a path")
+    try:
+        return Path(value).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError(f"{value!r} names a home folder that does not exist") from None
+
+
+def directory(value: object) -> Path:
+    """A folder that exists."""
+    if not (found := path(value)).is_dir():
+        raise ValueError(f"{found} is not a folder")
+    return found
+
+
+def auto_or_bool(value: object) -> object:
+    """Turn `"auto"` into None, and leave the rest to be read as a boolean."""
+    return None if str(value).strip().lower() == "auto" else value
+
+
+def count(value: object) -> int:
+    """A whole number of devices or polls."""
+    amount = parse_quantity(value, most=1024)
+    if amount != int(amount):
+        raise ValueError(f"{value} is not a whole number")
+    return int(amount)
+
+
+def device_names(value: object) -> tuple[str, ...]:
+    """UUIDs and PCI addresses in lower case: a list, or text that commas separate."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.lstrip().startswith("[") else value.split(",")
+    if not isinstance(value, list | tuple):
+        raise ValueError(f"{value!r} is not a list of UUIDs or PCI addresses")
+    return tuple(_device_name(str(item)) for item in value if str(item).strip())
+
+
+def _device_name(given: str) -> str:
+    name = given.strip().lower()
+    card, dash, suffix = name.partition("-")
+    if found := parse_address(card):
+        return f"{found}{dash}{suffix}"
+    if name.isdecimal():
+        raise ValueError(f"{given} is an index, which can shift; give a UUID or a PCI address")
+    if len(name) > 128 or not (_UUID.fullmatch(name) or re.fullmatch(r"(gpu|mig)-[\w-]+", name)):
+        raise ValueError(f"{given!r} is neither a UUID nor a PCI address like 0000:18:00.0")
+    return name
+
+
+def detected_amount(name: str, value: object) -> Decimal:
+    """An amount of a resource that nodetally detects."""
+    if name not in DETECTED_RESOURCES:
+        raise ValueError(f"not a detected resource; {text.suggest(name, DETECTED_RESOURCES)}")
+    return Decimal(parse_bytes(value)) if name == "memory" else parse_quantity(value, MAX_COUNT)
+
+
+def custom_amount(name: str, value: object) -> Decimal:
+    """An amount of a resource that the operator declares."""
+    taken = {known.lower(): known for known in DETECTED_RESOURCES}
+    if name.lower() in taken:
+        raise ValueError(f"{taken[name.lower()]} is detected; to offer less of it, use [limits]")
+    if name.lower().startswith(TYPE_PREFIX):
+        raise ValueError("types are detected; to name one differently, use [types]")
+    if name.lower() == "object_store_memory" or name.lower().startswith("node:"):
+        raise ValueError("Ray keeps this name for itself")
+    if not _RESOURCE_NAME.fullmatch(name):
+        raise ValueError("a resource's name is made of letters, digits and ._:/-")
+    return parse_quantity(value, _MAX_CUSTOM)
+
+
+def label(key: str, value: object) -> str:
+    """A label that both Ray and Kubernetes accept."""
+    if isinstance(value, dict):
+        raise ValueError('a key that holds a dot needs quotes: "example.com/rack" = "r12"')
+    rule = "at most 63 letters, digits and -_., with a letter or digit at each end"
+    if not text.is_label_key(key):
+        raise ValueError(f"a label's key is an optional lower-case DNS name and /, then {rule}")
+    if key.startswith(LABEL_PREFIX) or key == TYPE_LABEL:
+        raise ValueError("nodetally sets this label itself")
+    written = str(value).lower() if isinstance(value, bool) else str(value)
+    if not text.is_label_value(written):
+        raise ValueError(f"{written!r} is not a valid label value: {rule}")
+    return written
+
+
+def type_name(_product: str, value: object) -> str:
+    """A type, which is also used as a label's value."""
+    if not isinstance(value, str) or not value or not text.is_label_value(value):
+        raise ValueError(f"{value!r} is not a type: at most 63 letters, digits and -_.")
+    return value
+
+
+def expected_count(vendor: str, value: object) -> int:
+    """How many cards a vendor should have."""
+    if vendor not in VENDORS:
+        raise ValueError(f"unknown vendor; {text.suggest(vendor, VENDORS)}")
+    return count(value)
+
+
+def effect(code: str, value: object) -> str:
+    """What a finding should cost."""
+    adjustable = [name for name, rule in policy.RULES.items() if rule.adjustable]
+    if (rule := policy.default_rule(code)) is None:
+        raise ValueError(f"unknown reason code; {text.suggest(code, [*adjustable, 'xid_79'])}")
+    if not rule.adjustable:
+        raise ValueError("this reason cannot be overridden")
+    if value not in (choices := ("ignore", "degraded", "unhealthy")):
+        raise ValueError(f"{value!r} is not an effect; {text.suggest(str(value), choices)}")
+    return str(value)
+
+
+def probe_table(vendor: str, value: object) -> dict[str, str]:
+    """One vendor's table under `[probes]`."""
+    if vendor not in VENDORS:
+        raise ValueError(f"unknown vendor; {text.suggest(vendor, VENDORS)}")
+    if not isinstance(value, dict):
+        raise ValueError("this must be a table")
+    readers = VENDORS[vendor].settings
+    table = {}
+    for key, item in value.items():
+        if key not in readers:
+            raise ValueError(f"unknown setting {key}; {text.suggest(key, readers)}")
+        try:
+            table[key] = readers[key](item)
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+    return table

@@ -1,0 +1,90 @@
+"""The stored shapes, format 1. Every later release must read them: add only optional fields."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nodetally.host.machine import Machine
+from nodetally.model import Event
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class KnownPartition:
+    """A partition as it was last seen."""
+
+    suffix: str | None = None
+    profile: str | None = None
+    uuid: str | None = None
+    product: str | None = None
+    index: int | None = None
+    memory_bytes: int | None = None
+    device_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class KnownCard:
+    """A card as it was last seen."""
+
+    vendor: str
+    id: str
+    boot_id: str | None = None
+    # False for a card that is on the bus but not this node's to offer.
+    ours: bool = True
+    # Whether a working library has ever listed it.
+    listed: bool = False
+    uuid: str | None = None
+    pci_address: str | None = None
+    # None if it was not on the bus.
+    pci_device: int | None = None
+    parent: str | None = None
+    product: str | None = None
+    index: int | None = None
+    minor: int | None = None
+    compute_capability: str | None = None
+    memory_bytes: int | None = None
+    device_files: tuple[str, ...] = ()
+    partitions: tuple[KnownPartition, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Latch:
+    """A fatal event that holds a card out until a reboot or `nodetally clear`."""
+
+    # The card's UUID, or its id if it has none.
+    card: str
+    code: str
+    time: str
+
+
+@dataclass(frozen=True)
+class State:
+    """`state.json`."""
+
+    machine: Machine | None = None
+    cards: tuple[KnownCard, ...] = ()
+    latches: tuple[Latch, ...] = ()
+    # Tokens of the `clear` marks that have been carried out, so that none acts twice.
+    cleared: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class History:
+    """`events.json`."""
+
+    events: tuple[Event, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mark:
+    """`<action>-<target>.json`: an operator's order."""
+
+    action: Literal["cordon", "pause", "clear"]
+    # Tells this order from an earlier one for the same target.
+    token: str
+    # A device's id; None for the whole node.
+    device: str | None = None
+    uuid: str | None = None
+    reason: str = ""
+    # When a pause ends, in seconds since the epoch.
+    until: float | None = None

@@ -1,0 +1,1 @@
+"""Running one vendor's worker processes, and turning what they say into reports."""

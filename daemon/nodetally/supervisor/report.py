@@ -1,0 +1,38 @@
+"""What a supervisor hands to the merge."""
+
+import math
+from dataclasses import dataclass
+
+from nodetally_probes.pci import Function
+from nodetally_probes.report import DeviceReport, Listing, ProbeState
+
+NEVER = -math.inf
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """The latest word on one slot. Times are on the monotonic clock."""
+
+    report: DeviceReport
+    read_at: float = NEVER
+    # The device could not be read: the report holds who it is, as far as known, and why.
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class VendorReport:
+    """The latest word from one vendor. It has sightings only in the state `ok`."""
+
+    state: ProbeState = ProbeState.STARTING
+    message: str = ""
+    listing: Listing | None = None
+    sightings: tuple[Sighting, ...] = ()
+    taken_at: float = NEVER
+    # The cards that were on the bus when the library was opened. It cannot know of later ones.
+    bus: tuple[Function, ...] = ()
+    last_success_timestamp: float | None = None
+    poll_seconds: float | None = None
+    polls: int = 0
+    worker_starts: int = 0
+    workers: int = 0
+    discarded: int = 0

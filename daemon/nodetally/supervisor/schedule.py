@@ -1,0 +1,130 @@
+"""When one vendor is polled: on the interval, after a failure, or when its hardware appears."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from nodetally.settings import Settings
+from nodetally.supervisor.backoff import Backoff
+from nodetally.supervisor.crew import Crew
+from nodetally.supervisor.poller import Poller
+from nodetally.supervisor.report import VendorReport
+from nodetally.supervisor.seats import Seats
+from nodetally_probes.pci import Function
+from nodetally_probes.probe import Options
+from nodetally_probes.report import DeviceEvent, ProbeState
+
+# Libraries leak, and some notice changes only as they are opened.
+_WORKER_LIFETIME_INTERVALS = 720
+_MIN_WORKER_LIFETIME_SECONDS = 30
+_IDLE_RETRY_INTERVALS = 12
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What the rest of the daemon knows about a vendor."""
+
+    cards: tuple[Function, ...] = ()
+    # The vendor has no hardware, by all that is known.
+    absent: bool = False
+    # Its hardware could come without the bus showing it.
+    may_appear_unseen: bool = False
+    # A device is lost or missing, which a library may not revise until it is opened anew.
+    troubled: bool = False
+
+
+class Supervisor:
+    """Keeps one vendor's report current."""
+
+    def __init__(
+        self,
+        vendor: str,
+        settings: Settings,
+        *,
+        resident: bool,
+        publish: Callable[[VendorReport], None],
+        on_event: Callable[[DeviceEvent], None],
+        outlook: Callable[[], Outlook],
+        rescan: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._settings = settings
+        self._outlook = outlook
+        self._changed = asyncio.Event()
+        # Commands that probe for themselves are counted apart, so that they cannot crowd us out.
+        seats = Seats(settings.state_folder, vendor if resident else f"{vendor}-command")
+        self._crew = Crew(vendor, seats, on_event)
+        options = Options(
+            host_root=str(settings.host_root),
+            settings=settings.probes.get(vendor, {}),
+            sensors=settings.sensors,
+            events=resident and settings.keep_open,
+            simulated=vendor if settings.demo else None,
+        )
+        self._poller = Poller(self._crew, settings, options, publish, rescan)
+
+    def notice_bus_change(self) -> None:
+        """Poll now."""
+        self._changed.set()
+
+    async def poll_once(self) -> None:
+        """Poll, and leave no worker behind."""
+        try:
+            await self._poller.poll(self._outlook().cards)
+        finally:
+            await self._poller.release()
+
+    async def run(self) -> None:
+        """Poll until cancelled."""
+        if self._poller.report.state is ProbeState.PAUSED:
+            self._poller.announce(ProbeState.STARTING)
+        failures, renewals = Backoff(self._settings.interval), Backoff(self._settings.interval)
+        try:
+            while True:
+                began = time.monotonic()
+                await self._poll(renewals)
+                if self._outlook().absent:
+                    await self._idle()
+                elif self._poller.report.state is ProbeState.OK:
+                    failures.reset()
+                    await self._rest(began + self._settings.interval - time.monotonic())
+                else:
+                    failures.failed()
+                    await self._rest(failures.due_at - time.monotonic())
+        finally:
+            await self._poller.release()
+
+    async def hold(self) -> None:
+        """Stay paused until cancelled. The state is `paused` only once no worker is left."""
+        await self._poller.release()
+        while lingering := self._crew.lingering():
+            self._poller.announce(ProbeState.STUCK, f"{lingering} worker(s) cannot be killed")
+            await asyncio.sleep(min(self._settings.interval, 1))
+        self._poller.announce(ProbeState.PAUSED)
+
+    async def _poll(self, renewals: Backoff) -> None:
+        self._changed.clear()
+        await self._poller.poll(self._outlook().cards)
+        if not self._settings.keep_open:
+            self._poller.drop_worker()
+        if (age := self._poller.worker_age) is None:
+            return
+        outlook, interval = self._outlook(), self._settings.interval
+        worn = age > max(_WORKER_LIFETIME_INTERVALS * interval, _MIN_WORKER_LIFETIME_SECONDS)
+        unaware = outlook.cards != self._poller.report.bus
+        if not (worn or unaware or outlook.troubled):
+            renewals.reset()
+        elif renewals.is_due() and (unaware or age > interval):
+            await self._poller.renew(outlook.cards)
+            renewals.failed()
+
+    async def _idle(self) -> None:
+        self._poller.drop_worker()
+        retry = _IDLE_RETRY_INTERVALS * self._settings.interval
+        await self._rest(retry if self._outlook().may_appear_unseen else None)
+
+    async def _rest(self, seconds: float | None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()

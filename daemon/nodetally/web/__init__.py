@@ -1,0 +1,1 @@
+"""The HTTP API. Requests read a snapshot; none reaches a device."""

@@ -1,0 +1,224 @@
+"""MetaX GPUs: counted and named by the extension API, as Ray does, and read by the base API."""
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from nodetally_probes import native, pci
+from nodetally_probes.metax import base, extension, partitions, sensors
+from nodetally_probes.probe import Notify, Options, Probe
+from nodetally_probes.protocol import MAX_SLOTS
+from nodetally_probes.report import (
+    Condition,
+    DeviceError,
+    DeviceReport,
+    Finding,
+    Identity,
+    Listing,
+    ProbeError,
+    ProbeState,
+)
+from nodetally_probes.sysfs import list_names
+
+_LIBRARY_PATHS = (
+    "/opt/mxdriver/lib/libmxsml.so",
+    "/opt/maca/lib/libmxsml.so",
+    "/opt/mxn100/lib/libmxsml.so",
+    "libmxsml.so",
+    "libmxsml.so.2",
+)
+_INIT_STATES = {
+    base.NO_DEVICE: ProbeState.DRIVER_NOT_LOADED,
+    base.PERMISSION_DENIED: ProbeState.ACCESS_DENIED,
+}
+# The extension API has NVML's codes.
+_EXTENSION_STATES = {
+    4: ProbeState.ACCESS_DENIED,
+    9: ProbeState.DRIVER_NOT_LOADED,
+    12: ProbeState.NO_LIBRARY,
+    18: ProbeState.VERSION_MISMATCH,
+}
+_NO_PERMISSION, _GPU_IS_LOST = 4, 15
+# The ECC query can take over a second, so it gets at most this share of the worker's time.
+_ECC_DUTY = 1 / 50
+
+
+@contextmanager
+def opened(options: Options, notify: Notify) -> Iterator[Probe]:
+    """Hold libmxsml open."""
+    configured = options.settings.get("library")
+    library, failures = _load((configured,) if configured else _LIBRARY_PATHS)
+    not_found = ProbeError(ProbeState.NO_LIBRARY, f"libmxsml cannot be loaded: {failures}")
+    if library is None and configured:
+        raise not_found
+    api = extension.from_package(options.settings.get("pymxsml"), library)
+    if api is None:
+        if library is None:
+            raise not_found
+        api = extension.Binding(library)
+    # The extension's init succeeds even without a driver. Only the base one tells.
+    if code := base.call(library, "mxSmlInit"):
+        raise ProbeError(_INIT_STATES.get(code, ProbeState.FAILED), f"mxSmlInit returned {code}")
+    _whole(api, "mxSmlExInit")
+    try:
+        yield _Mxsml(options, library, api)
+    finally:
+        with contextlib.suppress(api.MXSMLEXError):
+            api.mxSmlExShutdown()
+
+
+def _load(paths: tuple[str, ...]) -> tuple[ctypes.CDLL | None, str]:
+    failures = []
+    for path in paths:
+        try:
+            return ctypes.CDLL(path), ""
+        except OSError as error:
+            failures.append(path if str(error).startswith(f"{path}: cannot open") else str(error))
+    return None, f"tried {', '.join(failures)}"
+
+
+def _whole(api: Any, function: str) -> Any:
+    """Call a function whose failure is the whole library's."""
+    try:
+        return getattr(api, function)()
+    except api.MXSMLEXError as error:
+        state = _EXTENSION_STATES.get(getattr(error, "value", 0), ProbeState.FAILED)
+        raise ProbeError(state, f"{function}: {error}") from None
+
+
+class _Mxsml:
+    def __init__(self, options: Options, library: ctypes.CDLL | None, api: Any) -> None:
+        self._options = options
+        self._library = library
+        self._api = api
+        self._path = native.loaded_path("libmxsml")
+        self._slots: tuple[str, ...] = ()
+        self._base_ids: dict[str, int] = {}
+        self._this_round: dict[str, DeviceReport] = {}
+        self._ecc: dict[int, tuple[float, dict[str, Any]]] = {}
+
+    def listing(self) -> Listing:
+        count = _whole(self._api, "mxSmlExDeviceGetCount")
+        if not 0 <= count <= MAX_SLOTS:
+            raise ProbeError(ProbeState.FAILED, f"libmxsml claims {count} devices")
+        self._slots = tuple(map(str, range(count)))
+        self._this_round = {}
+        return Listing(
+            self._slots,
+            driver_version=native.text(self._optional("mxSmlExSystemGetDriverVersion")),
+            runtime_version=native.text(base.string(self._library, "mxSmlGetMacaVersion")),
+            library=self._path,
+            stamp=native.file_stamp(self._path),
+        )
+
+    def _optional(self, function: str, *arguments: object) -> Any:
+        try:
+            return getattr(self._api, function)(*arguments)
+        except self._api.MXSMLEXError as error:
+            if arguments and getattr(error, "value", None) == _GPU_IS_LOST:
+                raise DeviceError(Finding.LOST, f"{function}: {error}") from None
+        except (AttributeError, UnicodeDecodeError):
+            pass
+        return None
+
+    def identify(self, slot: str) -> Identity:
+        try:
+            handle = self._api.mxSmlExGetDeviceHandleByIndex(int(slot))
+        except self._api.MXSMLEXError as error:
+            denied = getattr(error, "value", None) == _NO_PERMISSION
+            finding = Finding.ACCESS_DENIED if denied else Finding.LOST
+            raise DeviceError(finding, f"mxSmlExGetDeviceHandleByIndex: {error}") from None
+        address = None
+        with contextlib.suppress(UnicodeDecodeError):
+            bus_id = getattr(self._optional("mxSmlExDeviceGetPciInfo", handle), "busId", None)
+            address = pci.parse_address(native.text(bus_id) or "")
+        nodes = list_names(f"{pci.folder(self._options.root, address)}/drm") if address else []
+        return Identity(
+            uuid=native.text(self._optional("mxSmlExDeviceGetUUID", handle)),
+            pci_address=address,
+            product=native.text(self._optional("mxSmlExDeviceGetName", handle)),
+            index=int(slot),
+            device_files=tuple(f"/dev/dri/{node}" for node in nodes if node.startswith("renderD")),
+        )
+
+    def read(self, slot: str, identity: Identity) -> DeviceReport:
+        address = identity.pci_address
+        if address is None or (card := self._card_at(address, int(slot))) is None:
+            return DeviceReport(identity)
+        # Each die or slice has a slot. The first speaks for the whole card, and the rest repeat it.
+        if address not in self._this_round:
+            self._this_round[address] = self._read_card(card, identity, int(slot))
+        return self._this_round[address]
+
+    def _card_at(self, address: str, index: int) -> base.Card | None:
+        """Find an address among the base API's ids, which need not match the extension's."""
+        count = min(base.call(self._library, "mxSmlGetDeviceCount") or 0, MAX_SLOTS)
+        # The likeliest id comes first, so that no other card, which may be hung, is touched.
+        guess = self._base_ids.get(address, index * count // max(len(self._slots), 1))
+        taken = {number for known, number in self._base_ids.items() if known != address}
+        order = sorted(range(count), key=lambda number: (number in taken, abs(number - guess)))
+        failed = None
+        for number in order:
+            info = base.DeviceInfo()
+            if code := base.call(self._library, "mxSmlGetDeviceInfo", number, ctypes.byref(info)):
+                failed = code
+            elif pci.parse_address(native.text(info.address) or "") == address:
+                self._base_ids[address] = number
+                return base.Card(self._library, number)
+        if failed:
+            raise DeviceError(Finding.READ_FAILED, f"mxSmlGetDeviceInfo returned {failed}")
+        return None
+
+    def _read_card(self, card: base.Card, identity: Identity, index: int) -> DeviceReport:
+        conditions = sensors.availability(card)
+        readings = sensors.memory(card.get("MemoryInfo", base.Memory))
+        if self._options.sensors:
+            readings |= sensors.read(card)
+        # The library has no code for a lost card: everything just fails.
+        if card.errors and not conditions and all(value is None for value in readings.values()):
+            raise DeviceError(Finding.READ_FAILED, f"every reading failed: {card.errors[-1]}")
+        link, best = card.get("PcieInfo", base.Link), card.get("PcieMaxLinkInfo", base.Link)
+        readings["pcie_link_generation"] = sensors.pcie_generation(link)
+        readings["pcie_link_generation_max"] = sensors.pcie_generation(best)
+        width = None if link is None else link.width
+        readings |= pci.link_widths(self._options.root, identity.pci_address, width)
+        readings |= self._ecc_counts(card)
+        readings["links_up"], link_conditions = sensors.links(card)
+        throttle = sensors.throttle_reasons(card)
+        conditions += link_conditions + sensors.slowdowns(throttle or ())
+        parts = partitions.read(card)
+        if card.denied:
+            conditions.append(Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(card.denied))))
+        return DeviceReport(
+            identity
+            if parts is None
+            else replace(identity, uuid=self._card_uuid(card), index=None),
+            readings,
+            tuple(conditions),
+            throttle,
+            None if parts is None else tuple(self._number(parts, index)),
+            unreadable_fields=len(card.errors),
+        )
+
+    def _card_uuid(self, card: base.Card) -> str | None:
+        info = card.get("DeviceInfo", base.DeviceInfo)
+        return None if info is None else native.text(info.uuid)
+
+    def _number(self, parts: list[DeviceReport], first: int) -> Iterator[DeviceReport]:
+        """Give each part the index and UUID by which the runtime knows it."""
+        for index, part in enumerate(parts, first):
+            listed = self.identify(str(index)) if index < len(self._slots) else Identity()
+            uuid = part.identity.uuid or listed.uuid
+            yield replace(part, identity=replace(part.identity, index=listed.index, uuid=uuid))
+
+    def _ecc_counts(self, card: base.Card) -> dict[str, Any]:
+        began = time.monotonic()
+        due, counts = self._ecc.get(card.device_id, (began, {}))
+        if began >= due:
+            counts = sensors.ecc(card)
+            self._ecc[card.device_id] = (began + (time.monotonic() - began) / _ECC_DUTY, counts)
+        return counts

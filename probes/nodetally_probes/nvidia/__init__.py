@@ -1,0 +1,166 @@
+"""NVIDIA GPUs, through NVML."""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+from nodetally_probes import native, pci
+from nodetally_probes.nvidia import health, mig, sensors
+from nodetally_probes.nvidia.events import EventWatcher
+from nodetally_probes.nvidia.gpu import LIBRARY_STATES, Code, Gpu, optional
+from nodetally_probes.probe import Notify, Options, Probe
+from nodetally_probes.protocol import MAX_SLOTS
+from nodetally_probes.report import (
+    Condition,
+    DeviceError,
+    DeviceReport,
+    Finding,
+    Identity,
+    Listing,
+    ProbeError,
+    ProbeState,
+)
+from nodetally_probes.sysfs import read_text
+
+_LIBRARY = "libnvidia-ml.so"
+_INIT_NO_ATTACH = 2
+
+
+@contextmanager
+def opened(options: Options, notify: Notify) -> Iterator[Probe]:
+    """Hold NVML open."""
+    try:
+        if options.cautious:
+            pynvml.nvmlInitWithFlags(_INIT_NO_ATTACH)
+        else:
+            pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        raise _explain(error, options) from None
+    events = EventWatcher(notify) if options.events else None
+    try:
+        yield _Nvml(options, events)
+    finally:
+        if events:
+            events.close()
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
+
+
+class _Nvml:
+    def __init__(self, options: Options, events: EventWatcher | None) -> None:
+        self._options = options
+        self._events = events
+        self._library = native.loaded_path(_LIBRARY)
+        self._gpus: dict[str, Gpu] = {}
+
+    def listing(self) -> Listing:
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+        except pynvml.NVMLError as error:
+            raise _explain(error, self._options) from None
+        if count > MAX_SLOTS:
+            raise ProbeError(ProbeState.FAILED, f"NVML claims {count} GPUs")
+        cuda = optional("nvmlSystemGetCudaDriverVersion_v2") or optional(
+            "nvmlSystemGetCudaDriverVersion"
+        )
+        return Listing(
+            slots=tuple(map(str, range(count))),
+            driver_version=native.text(optional("nvmlSystemGetDriverVersion")),
+            runtime_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda and cuda > 0 else None,
+            library=self._library,
+            stamp=f"{native.file_stamp(self._library)} {_module_version(self._options.root)}",
+        )
+
+    def identify(self, slot: str) -> Identity:
+        gpu = self._gpus[slot] = Gpu.at(int(slot))
+        minor = gpu.get("GetMinorNumber")
+        minor = minor if minor is not None and 0 <= minor < 255 else None
+        capability = gpu.get("GetCudaComputeCapability")
+        return Identity(
+            uuid=gpu.text("GetUUID"),
+            pci_address=gpu.address("GetPciInfo"),
+            product=gpu.text("GetName"),
+            index=int(slot),
+            minor=minor,
+            compute_capability="{}.{}".format(*capability) if capability else None,
+            device_files=() if minor is None else (f"/dev/nvidia{minor}",),
+        )
+
+    def read(self, slot: str, identity: Identity) -> DeviceReport:
+        gpu = self._gpus[slot]
+        if self._events:
+            self._events.watch(gpu, identity)
+        fields = gpu.fields(*sensors.FIELDS, *health.FIELDS)
+        readings: dict[str, Any] = sensors.memory(gpu)
+        if self._options.sensors:
+            readings |= sensors.read(gpu, fields)
+        # A GPU that is going away answers its name from memory, and nothing else.
+        if gpu.errors and all(value is None for value in readings.values()):
+            raise DeviceError(Finding.READ_FAILED, f"every reading failed: {gpu.errors[-1]}")
+        partitions = mig.instances(gpu, identity, self._options.root)
+        report = health.read(gpu, identity, fields, split=partitions is not None)
+        readings |= report.readings
+        readings |= pci.link_widths(
+            self._options.root,
+            identity.pci_address,
+            gpu.get("GetCurrPcieLinkWidth"),
+            gpu.get("GetMaxPcieLinkWidth"),
+        )
+        conditions = report.conditions
+        if gpu.denied:
+            conditions += (Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(gpu.denied))),)
+        return replace(
+            report,
+            readings=readings,
+            conditions=conditions,
+            partitions=partitions,
+            unreadable_fields=len(gpu.errors),
+        )
+
+
+def _explain(error: Any, options: Options) -> ProbeError:
+    """Say why NVML as a whole refused."""
+    state = LIBRARY_STATES.get(error.value, ProbeState.FAILED)
+    message = f"NVML: {error}"
+    if error.value == Code.LIBRARY_NOT_FOUND:
+        folders = os.environ.get("LD_LIBRARY_PATH")
+        tried = f"LD_LIBRARY_PATH ({folders}) or " if folders else ""
+        message = f"{_LIBRARY}.1 is not in {tried}the system's library folders"
+    elif state is ProbeState.VERSION_MISMATCH:
+        found = re.search(r"\.so\.(\d+\.[\d.]+)", native.loaded_path(_LIBRARY) or "")
+        library = found[1] if found else optional("nvmlSystemGetNVMLVersion")
+        module = _module_version(options.root)
+        message += f" (library {library or 'unknown'}, kernel module {module or 'unknown'})"
+    elif error.value in (Code.NO_PERMISSION, Code.OPERATING_SYSTEM) or (
+        error.value == Code.UNKNOWN and _shut_out(options)
+    ):
+        state = ProbeState.ACCESS_DENIED
+        message += "; /dev/nvidia* cannot be opened"
+    return ProbeError(state, message)
+
+
+def _shut_out(options: Options) -> bool:
+    """NVML says only "Unknown Error" when a device cgroup denies its nodes, so look at one."""
+    control = options.root / "dev/nvidiactl"
+    try:
+        if stat.S_ISCHR(control.stat().st_mode):
+            os.close(os.open(control, os.O_RDWR))
+            return False
+    except PermissionError:
+        return True
+    except OSError:
+        pass
+    return options.worked_before
+
+
+def _module_version(root: Path) -> str | None:
+    found = re.search(r"\s(\d{3,}\.[\d.]+)\s", f"{read_text(root / 'proc/driver/nvidia/version')} ")
+    return found[1] if found else None

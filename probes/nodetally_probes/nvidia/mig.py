@@ -1,0 +1,60 @@
+"""The MIG instances of an NVIDIA GPU. Handles go stale on reconfiguration, so none is kept."""
+
+from pathlib import Path
+
+from nodetally_probes.nvidia import sensors
+from nodetally_probes.nvidia.gpu import Gpu
+from nodetally_probes.report import DeviceReport, Identity
+from nodetally_probes.sysfs import read_text
+
+_MAX_SLOTS = 64
+
+
+def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] | None:
+    """Every instance that can be seen; None if MIG is off."""
+    errors = len(gpu.errors)
+    mode = gpu.get("GetMigMode")
+    # Without the mode, instances still prove that the card is split.
+    in_doubt = len(gpu.errors) > errors or "nvmlDeviceGetMigMode" in gpu.denied
+    if not in_doubt and (mode is None or mode[0] != 1):
+        return None
+    found = []
+    # This is the number of slots, and any of them may be empty.
+    for slot in range(min(gpu.get("GetMaxMigDeviceCount") or 0, _MAX_SLOTS)):
+        if (handle := gpu.get("GetMigDeviceHandleByIndex", slot)) is not None:
+            instance = Gpu(handle)
+            report = _read(instance, slot, card, root)
+            gpu.errors += instance.errors
+            gpu.denied |= instance.denied
+            # One that was destroyed just now answers nothing.
+            if report.identity.uuid or report.readings:
+                found.append(report)
+    return tuple(found) if found or not in_doubt else None
+
+
+def _read(instance: Gpu, slot: int, card: Identity, root: Path) -> DeviceReport:
+    gi, ci = instance.get("GetGpuInstanceId"), instance.get("GetComputeInstanceId")
+    name = instance.text("GetName")
+    readings = sensors.memory(instance)
+    profile = (name or "").partition(" MIG ")[2].strip()
+    if not profile and (attributes := instance.get("GetAttributes")) is not None:
+        profile = f"{attributes.gpuInstanceSliceCount}g.{-(-attributes.memorySizeMB // 1024)}gb"
+    identity = Identity(
+        uuid=instance.text("GetUUID"),
+        product=name,
+        compute_capability=card.compute_capability,
+        device_files=_device_files(card, gi, ci, root),
+        suffix=f"mig{slot}" if gi is None else f"mig{gi}.{ci or 0}",
+        profile=f"MIG-{profile}" if profile else "MIG",
+    )
+    return DeviceReport(identity, readings)
+
+
+def _device_files(card: Identity, gi: int | None, ci: int | None, root: Path) -> tuple[str, ...]:
+    """The card's node and the two capability nodes that grant the instance, or none at all."""
+    table = read_text(root / "proc/driver/nvidia-caps/mig-minors") or ""
+    minors = dict(line.partition(" ")[::2] for line in table.splitlines())
+    keys = (f"gpu{card.minor}/gi{gi}/access", f"gpu{card.minor}/gi{gi}/ci{ci}/access")
+    if not all(key in minors for key in keys):
+        return ()
+    return (*card.device_files, *(f"/dev/nvidia-caps/nvidia-cap{minors[key]}" for key in keys))

@@ -1,0 +1,50 @@
+"""The interface that each vendor's module implements.
+
+A module offers `opened(options, notify)`, a context manager that yields a `Probe` and shuts the
+library down on the way out. Deadlines, retries and logging belong to the supervisor.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from nodetally_probes.report import DeviceEvent, DeviceReport, Identity, Listing
+
+Notify = Callable[[DeviceEvent], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the daemon tells a worker as it starts it."""
+
+    host_root: str = "/"
+    # The vendor's table under `[probes]`.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    sensors: bool = True
+    events: bool = True
+    # A device may be hung: touch none until asked for it.
+    cautious: bool = False
+    worked_before: bool = False
+    # Under `--demo`, the vendor to simulate.
+    simulated: str | None = None
+
+    @property
+    def root(self) -> Path:
+        return Path(self.host_root)
+
+
+class Probe(Protocol):
+    """An open library. Raise `ProbeError` for all of it, `DeviceError` for one device.
+
+    `identify` and `read` run on other threads than `listing`, and overlap while a device stalls.
+    """
+
+    def listing(self) -> Listing:
+        """Name the devices without touching any."""
+
+    def identify(self, slot: str) -> Identity:
+        """Say who is in a slot, so that it has a name even if `read` never returns."""
+
+    def read(self, slot: str, identity: Identity) -> DeviceReport:
+        """Read one device."""

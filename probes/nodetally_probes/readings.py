@@ -1,0 +1,44 @@
+"""The catalogue of readings. The JSON schema, the metrics and their reference come from it."""
+
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    """A number that a device can report, and the range outside which it cannot be true."""
+
+    name: str
+    help: str
+    low: float
+    high: float
+    counter: bool = False
+
+
+_PETABYTE = 2**50
+# Libraries answer all-ones for "no value", so counts stop short of the 32-bit one.
+_COUNT = 2**32 - 2
+
+READINGS = (
+    Reading("memory_total_bytes", "Device memory.", 1, _PETABYTE),
+    Reading("memory_used_bytes", "Device memory in use.", 0, _PETABYTE),
+    Reading("memory_reserved_bytes", "Device memory that the driver keeps.", 0, _PETABYTE),
+    Reading("memory_free_bytes", "Device memory that a new job could take.", 0, _PETABYTE),
+    Reading("utilization_ratio", "Share of time that the device was busy.", 0, 1),
+    Reading("memory_utilization_ratio", "Share of time that its memory was busy.", 0, 1),
+    Reading("temperature_celsius", "Chip temperature.", -60, 200),
+    Reading("memory_temperature_celsius", "Memory temperature.", -60, 200),
+    Reading("power_watts", "Board power draw.", 0, 10_000),
+    Reading("power_limit_watts", "Board power limit in force.", 1, 10_000),
+    Reading("energy_joules", "Energy used since the driver was loaded.", 0, 1e13, counter=True),
+    Reading("clock_hertz", "Compute clock.", 0, 2e10),
+    Reading("memory_clock_hertz", "Memory clock.", 0, 5e10),
+    Reading("ecc_corrected_errors", "Corrected memory errors.", 0, _COUNT, counter=True),
+    Reading("ecc_uncorrected_errors", "Uncorrected memory errors.", 0, _COUNT, counter=True),
+    Reading("remapped_corrected_rows", "Rows remapped after corrected errors.", 0, _COUNT),
+    Reading("remapped_uncorrected_rows", "Rows remapped after uncorrected errors.", 0, _COUNT),
+    Reading("pcie_link_generation", "PCIe generation in use; idle devices lower it.", 1, 8),
+    Reading("pcie_link_generation_max", "Highest PCIe generation possible.", 1, 8),
+    Reading("pcie_link_width", "PCIe lanes in use.", 1, 32),
+    Reading("pcie_link_width_max", "PCIe lanes that both card and slot allow.", 1, 32),
+    Reading("pcie_replays", "PCIe packets sent again.", 0, _COUNT, counter=True),
+    Reading("links_up", "NVLink or MetaXLink ports that are up.", 0, 256),
+)

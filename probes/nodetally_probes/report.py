@@ -1,0 +1,128 @@
+"""What a probe can say. Probes state facts; the daemon's merge judges them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class ProbeState(StrEnum):
+    """How asking one vendor went."""
+
+    OK = "ok"
+    STARTING = "starting"
+    PAUSED = "paused"
+    STALE = "stale"
+    NO_HARDWARE = "no_hardware"
+    NO_LIBRARY = "no_library"
+    DRIVER_NOT_LOADED = "driver_not_loaded"
+    VERSION_MISMATCH = "version_mismatch"
+    ACCESS_DENIED = "access_denied"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+    STUCK = "stuck"
+    FAILED = "failed"
+
+
+class Finding(StrEnum):
+    """Something observed about one device. The health policy decides what it costs."""
+
+    LOST = "lost"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+    READ_FAILED = "read_failed"
+    ACCESS_DENIED = "access_denied"
+    DRIVER_NOT_BOUND = "driver_not_bound"
+    UNAVAILABLE = "unavailable"
+    RESET_REQUIRED = "reset_required"
+    REBOOT_REQUIRED = "reboot_required"
+    RECOVERY_ADVISED = "recovery_advised"
+    REMAP_FAILED = "remap_failed"
+    REMAP_PENDING = "remap_pending"
+    ECC_UNCORRECTED = "ecc_uncorrected"
+    FABRIC_NOT_READY = "fabric_not_ready"
+    THERMAL_SLOWDOWN = "thermal_slowdown"
+    POWER_BRAKE = "power_brake"
+    LINK_DOWN = "link_down"
+    PERMISSION_LIMITED = "permission_limited"
+    ASLEEP = "asleep"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A finding, with the vendor's own words for it."""
+
+    finding: Finding
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who a device is. Any part may be unknown."""
+
+    uuid: str | None = None
+    pci_address: str | None = None
+    product: str | None = None
+    index: int | None = None
+    minor: int | None = None
+    compute_capability: str | None = None
+    device_files: tuple[str, ...] = ()
+    # Partitions only: what follows the card's id in theirs, and, for a fraction of a card,
+    # what follows the card's type.
+    suffix: str | None = None
+    profile: str | None = None
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    """One reading of one card, or of one of its partitions."""
+
+    identity: Identity
+    # Keyed by the names in `readings.READINGS`. Unchecked here: the daemon drops what is absurd.
+    readings: Mapping[str, Any] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
+    throttle_reasons: tuple[str, ...] | None = None
+    # None for a whole card; empty for a card that is set to be split and has no partition yet.
+    partitions: "tuple[DeviceReport, ...] | None" = None
+    link_peers: tuple[str, ...] = ()
+    fabric_clique: str | None = None
+    unreadable_fields: int = 0
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a library says before any device is touched."""
+
+    # One opaque name per device. Slots mean the same only while the whole tuple stays the same.
+    slots: tuple[str, ...]
+    driver_version: str | None = None
+    runtime_version: str | None = None
+    library: str | None = None
+    # Changes when the library or driver is replaced, which only a new process can follow.
+    stamp: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    resources: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeviceEvent:
+    """Something that a device announced between polls, such as `xid_79`."""
+
+    identity: Identity
+    code: str
+
+
+class ProbeError(Exception):
+    """The vendor's library as a whole cannot be used."""
+
+    def __init__(self, state: ProbeState, message: str) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+class DeviceError(Exception):
+    """One device cannot be read. Its handle must not be used again."""
+
+    def __init__(self, finding: Finding, detail: str) -> None:
+        super().__init__(detail)
+        self.finding = finding

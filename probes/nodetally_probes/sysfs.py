@@ -1,0 +1,38 @@
+"""Reading small files of sysfs and procfs, where absence is ordinary."""
+
+import os
+
+_Path = str | os.PathLike[str]
+
+
+def read_text(path: _Path) -> str | None:
+    """A file's text without the white space around it, or None if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace").strip()
+    except OSError:
+        return None
+
+
+def read_int(path: _Path, base: int = 10) -> int | None:
+    """The integer in a file, or None if there is none."""
+    try:
+        return int(read_text(path) or "", base)
+    except ValueError:
+        return None
+
+
+def link_name(path: _Path) -> str | None:
+    """The last component of a link's target, which need not exist."""
+    try:
+        return os.path.basename(os.readlink(path))
+    except OSError:
+        return None
+
+
+def list_names(path: _Path) -> list[str]:
+    """A folder's entries in order; none if it cannot be read."""
+    try:
+        return sorted(os.listdir(path))
+    except OSError:
+        return []

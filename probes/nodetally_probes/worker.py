@@ -1,0 +1,73 @@
+"""A worker's life: open one vendor's library, answer polls, shut the library down."""
+
+import contextlib
+import importlib
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import threading
+import time
+from typing import BinaryIO
+
+from nodetally_probes import protocol
+from nodetally_probes.probe import Options
+from nodetally_probes.report import ProbeError, ProbeState
+from nodetally_probes.rounds import Rounds
+from nodetally_probes.vendors import VENDORS
+
+
+def run(vendor: str, output: BinaryIO) -> None:
+    """Serve the daemon on standard input and `output` until told to stop."""
+    lock = threading.Lock()
+
+    def send(message: protocol.Message) -> None:
+        # A daemon that is gone must not keep the library from being shut down.
+        with lock, contextlib.suppress(BrokenPipeError):
+            output.write(protocol.encode(message))
+            output.flush()
+
+    # A crashing device is retried for as long as it is broken; its core files would fill a disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    stopping = _watch_for_stop()
+    if not (first_line := sys.stdin.readline()):
+        return
+    options = Options(**json.loads(first_line))
+    try:
+        name = "demo" if options.simulated else VENDORS[vendor].module
+        module = importlib.import_module(f"nodetally_probes.{name}")
+        with module.opened(options, lambda event: send(protocol.Announced(event))) as probe:
+            send(protocol.Opened())
+            rounds = Rounds(probe, options.root, send, stopping)
+            for line in sys.stdin:
+                rounds.run(protocol.Poll(**json.loads(line)))
+    except ProbeError as error:
+        send(protocol.Failed(error.state, str(error)))
+    except Exception as error:  # The isolation boundary: a binding can raise anything.
+        send(protocol.Failed(ProbeState.FAILED, f"{type(error).__name__}: {error}"))
+
+
+def _watch_for_stop() -> threading.Event:
+    """Arrange to stop on SIGTERM or when the daemon hangs up, even from inside a hung call."""
+    stopping = threading.Event()
+
+    def on_sigterm(*_: object) -> None:
+        # Ends the input rather than raising, so that nothing can interrupt the library's shutdown.
+        stopping.set()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def on_hangup(pipe: int) -> None:
+        poller = select.poll()
+        poller.register(pipe, select.POLLHUP)
+        poller.poll()
+        stopping.set()
+        time.sleep(protocol.STOP_GRACE_SECONDS)
+        if os.getpgrp() == os.getpid():
+            os.killpg(0, signal.SIGKILL)
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, on_sigterm)
+    threading.Thread(target=on_hangup, args=(os.dup(0),), daemon=True).start()
+    return stopping
