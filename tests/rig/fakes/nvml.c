@@ -1,0 +1,231 @@
+/* A fake libnvidia-ml.so.1, reconstructed from NVML's header and pynvml: not from a device.
+ * With -DOLD_DRIVER it lacks the newer entry points. */
+#define SCENARIO_VARIABLE "FAKE_NVML"
+#include "scenario.h"
+#include <poll.h>
+#include <sys/inotify.h>
+
+typedef const char *Gpu;
+typedef unsigned long long u64;
+enum { UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10 };
+
+static int opened;
+
+#define ENTER(scope) \
+    do { int code = enter(scope, __func__); if (code || !opened) return code ?: UNINITIALIZED; } while (0)
+#define NUMBER(function, type, key) \
+    int nvmlDevice##function(Gpu gpu, type *out) { ENTER(gpu); return ANSWER(gpu, key, out); }
+#define STRING(function, key) \
+    int nvmlDevice##function(Gpu gpu, char *out, unsigned size) \
+    { ENTER(gpu); return text(gpu, key, out, size) ? 0 : UNSUPPORTED; }
+
+static const char *numbered(char *key, const char *name, unsigned n) {
+    sprintf(key, "%s%u", name, n);
+    return key;
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    int code = enter(NULL, __func__);
+    if (!code) opened++, journal("init", flags & 2 ? "no-attach" : "attach");
+    return code;
+}
+int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
+int nvmlShutdown(void) {
+    if (!opened) return UNINITIALIZED;
+    opened--, journal("shutdown", "");
+    return 0;
+}
+const char *nvmlErrorString(int code) { return code ? "Unknown Error" : "Success"; }
+
+int nvmlSystemGetDriverVersion(char *out, unsigned size) {
+    ENTER(NULL);
+    return text("library", "driver", out, size) ? 0 : UNSUPPORTED;
+}
+int nvmlSystemGetNVMLVersion(char *out, unsigned size) {
+    return text("library", "driver", out, size) ? 0 : UNSUPPORTED;
+}
+int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(NULL); return ANSWER("library", "cuda", out); }
+
+int nvmlDeviceGetCount_v2(unsigned *out) {
+    Gpu all[MAX_DEVICES];
+    ENTER(NULL);
+    *out = number_or("library", "claimed_count", devices("devices", all));
+    return 0;
+}
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu *out) {
+    Gpu all[MAX_DEVICES];
+    reload();
+    if (index >= devices("devices", all)) return INVALID;
+    if (number_or(all[index], "traced", 0)) journal("attach", all[index]);
+    ENTER(all[index]);
+    *out = all[index];
+    return 0;
+}
+int nvmlDeviceGetIndex(Gpu gpu, unsigned *out) {
+    Gpu all[MAX_DEVICES];
+    ENTER(gpu);
+    for (unsigned index = devices("devices", all); index--;)
+        if (all[index] == gpu) return *out = index, 0;
+    return INVALID;
+}
+
+STRING(GetName, "name")
+STRING(GetUUID, "uuid")
+NUMBER(GetMinorNumber, unsigned, "minor")
+NUMBER(GetPowerUsage, unsigned, "power_mw")
+NUMBER(GetEnforcedPowerLimit, unsigned, "power_limit_mw")
+NUMBER(GetPowerManagementLimit, unsigned, "power_limit_mw")
+NUMBER(GetTotalEnergyConsumption, u64, "energy_mj")
+NUMBER(GetCurrentClocksThrottleReasons, u64, "throttle")
+NUMBER(GetCurrPcieLinkWidth, unsigned, "width")
+NUMBER(GetMaxPcieLinkWidth, unsigned, "max_width")
+NUMBER(GetCurrPcieLinkGeneration, unsigned, "generation")
+NUMBER(GetMaxPcieLinkGeneration, unsigned, "max_generation")
+NUMBER(GetRetiredPagesPendingStatus, unsigned, "retirement_pending")
+NUMBER(GetMaxMigDeviceCount, unsigned, "mig_slots")
+NUMBER(GetGpuInstanceId, unsigned, "gi")
+NUMBER(GetComputeInstanceId, unsigned, "ci")
+NUMBER(GetSupportedEventTypes, u64, "event_types")
+
+static int pci_info(Gpu gpu, const char *key, PciInfo *out) {
+    memset(out, 0, sizeof *out);
+    return text(gpu, key, out->bus_id, sizeof out->bus_id) ? 0 : UNSUPPORTED;
+}
+int nvmlDeviceGetPciInfo_v3(Gpu gpu, PciInfo *out) { ENTER(gpu); return pci_info(gpu, "bus_id", out); }
+int nvmlDeviceGetCudaComputeCapability(Gpu gpu, int *major, int *minor) {
+    ENTER(gpu);
+    *minor = number_or(gpu, "capability_minor", 0);
+    return ANSWER(gpu, "capability_major", major);
+}
+int nvmlDeviceGetMemoryInfo(Gpu gpu, struct { u64 total, free, used; } *out) {
+    ENTER(gpu);
+    if (!number(gpu, "memory", &out->total)) return UNSUPPORTED;
+    out->used = number_or(gpu, "used", 0) + number_or(gpu, "reserved", 0);
+    out->free = out->total - out->used;
+    return 0;
+}
+int nvmlDeviceGetUtilizationRates(Gpu gpu, struct { unsigned gpu, memory; } *out) {
+    ENTER(gpu);
+    out->memory = number_or(gpu, "memory_load", 0);
+    return ANSWER(gpu, "load", &out->gpu);
+}
+int nvmlDeviceGetTemperature(Gpu gpu, unsigned sensor, unsigned *out) {
+    ENTER(gpu);
+    return sensor ? INVALID : ANSWER(gpu, "temperature", out);
+}
+int nvmlDeviceGetClockInfo(Gpu gpu, unsigned type, unsigned *out) {
+    char key[32];
+    ENTER(gpu);
+    return ANSWER(gpu, numbered(key, "clock", type), out);
+}
+int nvmlDeviceGetTotalEccErrors(Gpu gpu, unsigned kind, unsigned counter, u64 *out) {
+    ENTER(gpu);
+    return counter ? UNSUPPORTED : ANSWER(gpu, kind ? "ecc_uncorrected" : "ecc_corrected", out);
+}
+int nvmlDeviceGetNvLinkState(Gpu gpu, unsigned link, unsigned *out) {
+    ENTER(gpu);
+    if (link >= number_or(gpu, "field91", 0)) return UNSUPPORTED;
+    return *out = !(number_or(gpu, "links_down", 0) >> link & 1), 0;
+}
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Gpu gpu, unsigned link, PciInfo *out) {
+    ENTER(gpu);
+    return pci_info(gpu, "peer", out);
+}
+
+typedef struct { unsigned pid; u64 memory; unsigned gi, ci; } Process;
+int nvmlDeviceGetComputeRunningProcesses_v3(Gpu gpu, unsigned *size, Process *out) {
+    char list[16384] = "";
+    unsigned count = 0, room = *size;
+    ENTER(gpu);
+    text(gpu, "processes", list, sizeof list);
+    for (char *rest = list, *item; (item = strsep(&rest, ",")) && *item; count++)
+        if (count < room) {
+            out[count] = (Process){.gi = ~0u, .ci = ~0u};
+            sscanf(item, "%u:%llu", &out[count].pid, &out[count].memory);
+        }
+    *size = count;
+    return count > room ? TOO_SMALL : 0;
+}
+
+/* Events are lines of `<scenario>.events`. A set sees only those written after it was made. */
+typedef struct { FILE *lines; int changes; Gpu gpus[MAX_DEVICES]; u64 masks[MAX_DEVICES]; atomic_int size; } Set;
+typedef struct { Gpu gpu; u64 type, data; unsigned gi, ci; } Event;
+
+int nvmlEventSetCreate(Set **out) {
+    char path[4200];
+    ENTER(NULL);
+    snprintf(path, sizeof path, "%s.events", scenario_path());
+    Set *set = calloc(1, sizeof *set);
+    if (!(set->lines = fopen(path, "r"))) return free(set), UNSUPPORTED;
+    fseek(set->lines, 0, SEEK_END);
+    inotify_add_watch(set->changes = inotify_init1(IN_NONBLOCK), path, IN_MODIFY);
+    return *out = set, 0;
+}
+int nvmlEventSetFree(Set *set) { return fclose(set->lines), close(set->changes), free(set), 0; }
+int nvmlDeviceRegisterEvents(Gpu gpu, u64 mask, Set *set) {
+    ENTER(gpu);
+    set->gpus[set->size] = gpu, set->masks[set->size] = mask;
+    return set->size++, 0;
+}
+int nvmlEventSetWait_v2(Set *set, Event *out, unsigned milliseconds) {
+    char line[4096], name[64];
+    for (int waited = 0;; waited = 1) {
+        while (clearerr(set->lines), fgets(line, sizeof line, set->lines)) {
+            sscanf(line, "%63s %llu %llu", name, &out->type, &out->data);
+            out->gpu = intern(name), out->gi = out->ci = ~0u;
+            for (int i = 0; i < set->size; i++)
+                if (set->gpus[i] == out->gpu && set->masks[i] & out->type) return 0;
+        }
+        if (waited) return TIMEOUT;
+        poll(&(struct pollfd){set->changes, POLLIN}, 1, milliseconds);
+        if (read(set->changes, line, sizeof line) < 0) return TIMEOUT;
+    }
+}
+
+#ifndef OLD_DRIVER
+NUMBER(GetCurrentClocksEventReasons, u64, "throttle")
+int nvmlSystemGetCudaDriverVersion_v2(int *out) { return nvmlSystemGetCudaDriverVersion(out); }
+int nvmlDeviceGetMemoryInfo_v2(Gpu gpu, struct { unsigned version; u64 total, reserved, free, used; } *out) {
+    ENTER(gpu);
+    if (out->version != 0x02000028) return 25;
+    if (!number(gpu, "memory", &out->total)) return UNSUPPORTED;
+    out->used = number_or(gpu, "used", 0), out->reserved = number_or(gpu, "reserved", 0);
+    out->free = out->total - out->used - out->reserved;
+    return 0;
+}
+int nvmlDeviceGetTemperatureV(Gpu gpu, struct { unsigned version, sensor; int degrees; } *out) {
+    ENTER(gpu);
+    return ANSWER(gpu, "temperature", &out->degrees);
+}
+int nvmlDeviceGetRemappedRows(Gpu gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    ENTER(gpu);
+    *corrected = *uncorrected = 0, *failed = number_or(gpu, "remap_failed", 0);
+    return ANSWER(gpu, "remap_pending", pending);
+}
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, code; u64 value; } Field;
+int nvmlDeviceGetFieldValues(Gpu gpu, int count, Field *fields) {
+    char key[32];
+    ENTER(gpu);
+    for (Field *field = fields; field < fields + count; field++)
+        field->type = 1, field->code = ANSWER(gpu, numbered(key, "field", field->id), &field->value);
+    return 0;
+}
+typedef struct { unsigned version; unsigned char cluster[16]; unsigned status, clique; unsigned char state; unsigned health; } Fabric;
+int nvmlDeviceGetGpuFabricInfoV(Gpu gpu, Fabric *out) {
+    ENTER(gpu);
+    memset(out->cluster, 0xab, sizeof out->cluster);
+    out->status = number_or(gpu, "fabric_status", 0), out->clique = number_or(gpu, "clique", 0);
+    return out->state = number_or(gpu, "fabric_state", 0), 0;
+}
+int nvmlDeviceGetMigMode(Gpu gpu, unsigned *current, unsigned *pending) {
+    ENTER(gpu);
+    *pending = number_or(gpu, "mig", 0);
+    return ANSWER(gpu, "mig", current);
+}
+int nvmlDeviceGetMigDeviceHandleByIndex(Gpu gpu, unsigned slot, Gpu *out) {
+    char key[32], name[64];
+    ENTER(gpu);
+    if (!text(gpu, numbered(key, "instance", slot), name, sizeof name)) return NOT_FOUND;
+    return *out = intern(name), 0;
+}
+#endif

@@ -1,0 +1,162 @@
+import pytest
+
+from rig.host import GIB, H100, H100_BYTES
+
+
+def test_an_h100_is_read_in_full_and_in_base_units(host, show):
+    (gpu,) = host.add_nvidia(address="000f:cb:00.0", pci={"numa_node": 1, "local_cpulist": "32-63"})
+    gpu.set(minor=5, used=GIB, load=37, memory_load=12, throttle=0x5, ecc_corrected=4)
+
+    device = show()[gpu]
+
+    readings = device.pop("readings")
+    assert device == {
+        "id": "000f:cb:00.0",
+        "vendor": "nvidia",
+        "resource": "GPU",
+        "health": "healthy",
+        "allocatable": True,
+        "in_capacity": True,
+        "type": "H100",
+        "product": H100,
+        "uuid": gpu.uuid,
+        "pci_address": "000f:cb:00.0",
+        "index": 0,
+        "minor": 5,
+        "parent": None,
+        "memory_bytes": 85520809984,
+        "driver_version": "580.65.06",
+        "runtime_version": "13.0",
+        "compute_capability": "9.0",
+        "numa_node": 1,
+        "local_cpus": "32-63",
+        "link_peers": [],
+        "fabric_clique": None,
+        "device_files": ["/dev/nvidia5"],
+        "reasons": [],
+        "throttle_reasons": ["idle", "power_cap"],
+        "event_counts": {},
+    }
+    assert {name: value for name, value in readings.items() if value is not None} == {
+        "memory_total_bytes": 85520809984,
+        "memory_used_bytes": 1073741824,
+        "memory_reserved_bytes": 502267904,
+        "memory_free_bytes": 83944800256,
+        "utilization_ratio": 0.37,
+        "memory_utilization_ratio": 0.12,
+        "temperature_celsius": 32,
+        "memory_temperature_celsius": 40,
+        "power_watts": 70.0,
+        "power_limit_watts": 700.0,
+        "energy_joules": 123456.789,
+        "clock_hertz": 1_980_000_000,
+        "memory_clock_hertz": 2_619_000_000,
+        "ecc_corrected_errors": 4,
+        "ecc_uncorrected_errors": 0,
+        "remapped_corrected_rows": 0,
+        "remapped_uncorrected_rows": 0,
+        "pcie_link_generation": 5,
+        "pcie_link_generation_max": 5,
+        "pcie_link_width": 16,
+        "pcie_link_width_max": 16,
+        "pcie_replays": 0,
+    }
+
+
+def test_an_older_driver_costs_only_the_fields_that_it_lacks(host, show):
+    (gpu,) = host.add_nvidia(throttle=0x4)
+    host.nvml.install(old=True)
+
+    device = show()[gpu]
+
+    assert (device["health"], device["runtime_version"]) == ("healthy", "13.0")
+    assert device["throttle_reasons"] == ["power_cap"]
+    assert device["readings"]["temperature_celsius"] == 32
+    assert device["readings"]["memory_total_bytes"] == H100_BYTES
+    assert device["readings"]["memory_reserved_bytes"] is None
+    assert device["readings"]["memory_temperature_celsius"] is None
+
+
+@pytest.mark.parametrize("code", [3, 4, 13, 21, 27, 999])
+def test_an_error_on_one_field_costs_that_field(host, show, code):
+    (gpu,) = host.add_nvidia()
+    gpu.fail(code, "nvmlDeviceGetPowerUsage")
+
+    device = show()[gpu]
+
+    assert (device["health"], device["allocatable"]) == ("healthy", True)
+    assert device["readings"]["power_watts"] is None
+    assert device["readings"]["temperature_celsius"] == 32
+
+
+@pytest.mark.parametrize("name", ["", "   ", "\udcff\udcfejunk", None])
+def test_a_gpu_with_no_readable_name_has_no_type_and_still_counts(host, show, name):
+    (gpu,) = host.add_nvidia(name=name)
+
+    view = show()
+
+    assert (view[gpu]["type"], view[gpu]["product"], view.gpus) == (None, None, (1, 1))
+    assert not [key for key in view.capacity if key.startswith("accelerator_type")]
+    assert "ray.io/accelerator-type" not in view.labels
+
+
+def test_unified_memory_is_unknown_and_not_zero_nor_the_hosts(host, show):
+    (gpu,) = host.add_nvidia(name="NVIDIA GB10", kind=0x030000, memory=None, power_limit_mw=None)
+
+    view = show()
+
+    assert view.gpus == (1, 1)
+    assert view[gpu]["readings"]["memory_total_bytes"] is None
+    assert view.resources["accelerators"][0]["memory_bytes"] is None
+
+
+def test_a_jetson_gpu_is_on_no_bus_and_goes_by_its_uuid(host, show):
+    (gpu,) = host.add_nvidia(name="Orin (nvgpu)")
+    host.remove_function(gpu.id)
+    gpu.set(bus_id=None)
+    host.write("etc/nv_tegra_release", "# R36")
+
+    view = show()
+
+    assert view.gpus == (1, 1)
+    assert view[gpu.uuid]["pci_address"] is None
+
+
+def test_a_jetson_without_nvml_is_not_taken_for_a_host_without_a_gpu(host, show):
+    host.write("sys/devices/soc0/family", "Tegra")
+
+    view = show()
+
+    assert (view.gpus, view.state()) == ((0, 1), "no_library")
+
+
+def test_wsl2_counts_the_gpu_that_the_bus_does_not_show(host, show):
+    (gpu,) = host.add_nvidia()
+    host.remove_function(gpu.id)
+    host.add_function("4d3c:00:00.0", 0x1414, 0x008E, 0x030200, "dxgkrnl")
+    host.write("dev/dxg")
+
+    assert show().gpus == (1, 1)
+
+
+@pytest.mark.parametrize("fault", [None, "nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2"])
+def test_the_library_is_shut_down_also_after_an_error(host, show, fault):
+    host.add_nvidia()
+    if fault:
+        host.nvml.fail(999, fault)
+
+    assert show().gpus == (0 if fault else 1, 1)
+
+    opened = [pid for pid, _ in host.nvml.calls("init")]
+    assert opened
+    assert [pid for pid, _ in host.nvml.calls("shutdown")] == opened
+
+
+def test_index_minor_and_address_are_separate_facts(host, show):
+    first, second = host.add_nvidia(2)
+    first.set(minor=1)
+    second.set(minor=0)
+
+    view = show()
+
+    assert [(view[gpu]["index"], view[gpu]["minor"]) for gpu in (first, second)] == [(0, 1), (1, 0)]
