@@ -1,7 +1,6 @@
 """Holding the merge's inputs, and the snapshot and history that come of them."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -21,8 +20,6 @@ from nodetally.supervisor.report import VendorReport
 from nodetally_probes.report import DeviceEvent
 
 MAX_EVENTS = 1000
-_ROUTINE = ("ok", "healthy", "no_hardware", "starting", "paused", "open", "removed")
-_log = logging.getLogger("nodetally")
 
 
 class Ledger:
@@ -42,6 +39,7 @@ class Ledger:
         # Trouble of the daemon's own, by who reported it.
         self.warnings: dict[str, str] = {}
         self.listeners: list[Callable[[Node], None]] = []
+        self.on_event: Callable[[Event], None] = lambda event: None
         self._events: list[tuple[str, DeviceEvent]] = []
         self._snapshot: Snapshot | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -87,7 +85,7 @@ class Ledger:
         if happened := tuple(changes(before, after, inputs)):
             self.history.update(History((*self.history.record.events, *happened)[-MAX_EVENTS:]))
             for event in happened:
-                _log_event(event)
+                self.on_event(event)
         if self._timer:
             self._timer.cancel()
         if after.expires_at < math.inf:
@@ -96,11 +94,3 @@ class Ledger:
             self._timer = asyncio.get_running_loop().call_later(delay, self.merge)
         for listener in self.listeners:
             listener(after.node)
-
-
-def _log_event(event: Event) -> None:
-    level = logging.INFO if event.state in _ROUTINE else logging.WARNING
-    headline = "" if event.kind == "warning" else f"{event.kind} {event.subject}: {event.state}"
-    codes = f" ({', '.join(event.codes)})" if event.kind == "device" and event.codes else ""
-    text = ": ".join(filter(None, (headline + codes, event.message)))
-    _log.log(level, "%s", text, extra={"event": event})

@@ -2,7 +2,10 @@
 
 import logging
 
+from nodetally.model import Event
 from nodetally.text import printable
+
+_ROUTINE = ("ok", "healthy", "no_hardware", "starting", "paused", "open", "removed")
 
 
 class _Lines(logging.Formatter):
@@ -17,3 +20,12 @@ def configure(simulated: bool) -> None:
     mark = "[simulated] " if simulated else ""
     handler.setFormatter(_Lines(f"%(asctime)s %(levelname)s {mark}%(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
+
+
+def log_event(event: Event) -> None:
+    """Log a change of state."""
+    level = logging.INFO if event.state in _ROUTINE else logging.WARNING
+    headline = "" if event.kind == "warning" else f"{event.kind} {event.subject}: {event.state}"
+    codes = f" ({', '.join(event.codes)})" if event.kind == "device" and event.codes else ""
+    text = ": ".join(filter(None, (headline + codes, event.message)))
+    logging.getLogger("nodetally").log(level, "%s", text, extra={"event": event})

@@ -32,6 +32,9 @@ class Rule(NamedTuple):
 
 
 _RESET = "Drain the device, run `nodetally pause`, reset the device, then run `nodetally resume`."
+_RESET_AND_CLEAR = (
+    "Reboot the node; or reset the device during a `nodetally pause`, then run `nodetally clear`."
+)
 _READ = "when the device says so"
 _ANSWERS = "when it answers again"
 _RETRIED = "by itself, once repaired"
@@ -99,7 +102,7 @@ RULES: Mapping[str, Rule] = {
     "ecc_double_bit": Rule(
         Effect.UNHEALTHY,
         "The device announced a double-bit memory error",
-        f"{_RESET} Then run `nodetally clear`.",
+        _RESET_AND_CLEAR,
         _LATCHED,
         True,
     ),
@@ -301,8 +304,8 @@ def default_rule(code: str) -> Rule | None:
         return RULES.get(code)
     xid = int(match[1])
     if xid in FATAL_XIDS:
-        remedy = f"Reboot the node. Or: {_RESET} Then run `nodetally clear`."
-        return Rule(Effect.UNHEALTHY, f"Xid {xid}: {FATAL_XIDS[xid]}", remedy, _LATCHED, True)
+        meaning = f"Xid {xid}: {FATAL_XIDS[xid]}"
+        return Rule(Effect.UNHEALTHY, meaning, _RESET_AND_CLEAR, _LATCHED, True)
     effect = Effect.IGNORE if xid in APPLICATION_XIDS else Effect.DEGRADED
     remedy = "If it recurs, look it up in NVIDIA's Xid catalogue."
     return Rule(effect, f"Xid {xid}", remedy, f"after {EVENT_HOLD_INTERVALS} intervals", True)

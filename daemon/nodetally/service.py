@@ -36,6 +36,7 @@ async def _run(settings: Settings, listener: socket.socket, owner: bool) -> None
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     tally = Tally(settings, os.environ, owner=owner)
+    tally.ledger.on_event = logs.log_event
     if not owner:
         warning = f"another daemon holds {settings.state_folder}; carrying on from memory"
         tally.ledger.warn("state folder", warning)

@@ -49,6 +49,11 @@ class Card:
         return self.description.identity.uuid or self.id
 
     @property
+    def index(self) -> int | None:
+        """Its place in the library's list now. A remembered index may be another card's."""
+        return self.sighting.report.identity.index if self.sighting else None
+
+    @property
     def parent(self) -> str | None:
         """The physical function of a virtual one."""
         return self.function.parent if self.function else None
@@ -102,7 +107,7 @@ def remember(card: Card, vendor: str, boot_id: str | None) -> KnownCard:
         pci_device=card.function.device if card.function else None,
         parent=card.parent,
         product=identity.product,
-        index=identity.index,
+        index=card.index,
         minor=identity.minor,
         compute_capability=identity.compute_capability,
         memory_bytes=memory_of(card.description),

@@ -32,9 +32,10 @@ def changes(before: Snapshot | None, after: Snapshot, inputs: Inputs) -> Iterato
 
 def _device_changes(old: Node | None, new: Node, time: str) -> Iterator[Event]:
     previous = {device.id: device for device in old.devices} if old else {}
+    uuids = {device.uuid for device in new.devices}
     for device in new.devices:
         was = previous.pop(device.id, None)
-        if was and was.uuid and device.uuid and was.uuid != device.uuid:
+        if was and was.uuid and device.uuid and was.uuid not in uuids:
             yield Event(time, "device", device.id, "replaced", f"{was.uuid} is now {device.uuid}")
         if (was and _state(was) == _state(device)) or device.has_reason("starting"):
             continue

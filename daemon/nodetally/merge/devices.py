@@ -43,8 +43,7 @@ def devices_of(
         product=identity.product,
         uuid=identity.uuid,
         pci_address=identity.pci_address,
-        # A remembered index may be another card's by now.
-        index=card.sighting.report.identity.index if card.sighting else None,
+        index=card.index,
         minor=identity.minor,
         parent=card.parent,
         memory_bytes=memory_of(report) or (model.memory_bytes if model else None),
@@ -148,5 +147,5 @@ def _sentence(device: Device, charges: Iterable[Charge], overrides: Mapping[str,
 
 
 def _reason(charge: Charge, rule: policy.Rule) -> Reason:
-    message = f"{rule.meaning}: {charge.detail}" if charge.detail else rule.meaning
+    message = f"{rule.meaning} ({charge.detail})" if charge.detail else rule.meaning
     return Reason(str(charge.code), message, rule.remedy)

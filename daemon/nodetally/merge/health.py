@@ -51,7 +51,7 @@ def judge(
     faulty = any(
         policy.rule_for(c.code, settings.policy).effect >= Effect.UNHEALTHY for c in charges
     )
-    if faulty or (probe.has_failed and track.listed):
+    if (faulty and probe.state is ProbeState.OK) or (probe.has_failed and track.listed):
         track = replace(track, probation=Probation(0, NEVER))
     elif track.probation and sighting and fresh:
         good = track.probation.good_polls + (sighting.read_at != track.probation.last_read_at)
@@ -61,7 +61,7 @@ def judge(
             charges.append(Charge("recovering"))
 
     charges += [
-        Charge(latch.code, f"at {latch.time}") for latch in latches if latch.card == card.key
+        Charge(latch.code, f"seen {latch.time}") for latch in latches if latch.card == card.key
     ]
     for code, tally in track.events.items():
         until = tally.last_at + policy.EVENT_HOLD_INTERVALS * settings.interval

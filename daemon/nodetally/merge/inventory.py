@@ -78,12 +78,14 @@ class _Inventory:
         # UUIDs first, so that a card that has moved is not taken for the one now in its old slot.
         by_uuid = [self._claim_uuid(s.report.identity.uuid) for s in self._sightings]
         pairs = list(zip(self._sightings, by_uuid, strict=True))
+        shifted = any(
+            known and known.index not in (None, sighting.report.identity.index)
+            for sighting, known in pairs
+        )
         for sighting, known in sorted(pairs, key=lambda p: not p[0].report.identity.pci_address):
             identity = sighting.report.identity
-            if identity.uuid is None:
-                known = self._claim_slot(identity.pci_address)
-            if known is None and identity.uuid is None and identity.pci_address is None:
-                known = self._claim_index(identity.index)
+            if identity.uuid is None and identity.pci_address is None:
+                known = None if shifted else self._claim_index(identity)
             self._add_sighting(sighting, known)
 
     def _claim_uuid(self, uuid: str | None) -> KnownCard | None:
@@ -91,12 +93,16 @@ class _Inventory:
             lambda known: uuid and uuid in (known.uuid, *(p.uuid for p in known.partitions or ()))
         )
 
-    def _claim_index(self, index: int | None) -> KnownCard | None:
+    def _claim_index(self, identity: Identity) -> KnownCard | None:
+        """The record with a nameless device's index, unless the bus has a better candidate."""
+        likely = self._likely_address(identity)
+        no_other = likely is None or any(k.id == likely and not k.ours for k in self._known)
         return self._claim(
             lambda known: (
                 known.listed
-                and (known.index, known.boot_id) == (index, self._boot_id)
+                and (known.index, known.boot_id) == (identity.index, self._boot_id)
                 and known.id not in self.cards
+                and (known.pci_address in self._bus or no_other)
             )
         )
 
@@ -124,6 +130,7 @@ class _Inventory:
 
     def _likely_address(self, identity: Identity) -> str | None:
         """Where a device that gave no address sits. Libraries number devices in bus order."""
+        not_ours = {known.pci_address for known in self._known if not known.ours}
         free = [
             address
             for address, function in self._bus.items()
@@ -135,7 +142,7 @@ class _Inventory:
             if card.function and (card.description.identity.index or 0) < (identity.index or 0)
         ]
         after = [address for address in free if address > max(earlier, default="")]
-        return next(iter(after or free), None)
+        return min(after or free, key=lambda address: address in not_ours, default=None)
 
     def _add(
         self,
@@ -217,8 +224,10 @@ class _Inventory:
                 self._add_recalled(known, Standing.GONE)
         # Across a reboot, or with no UUIDs to go by, only a count that fell proves a loss.
         doubtful.sort(key=lambda known: known.id in self.cards)
+        # Which card it is, the library may say in a moment.
+        starting = self._report.state is ProbeState.STARTING
         for known in doubtful[: max(len(self._known) - len(self.cards), 0)]:
-            self._add_recalled(known, Standing.GONE)
+            self._add_recalled(known, Standing.UNASKED if starting else Standing.GONE)
 
     def _left_with_container(self, known: KnownCard) -> bool:
         seen = self._tracks.get(known.uuid or known.id, Track()).listed
@@ -233,7 +242,7 @@ class _Inventory:
         if not self._answered and any(known.listed for known in self._known):
             return self._known
         return [
-            card.known
+            replace(card.known, index=None)
             if card.known and card.standing is Standing.GONE
             else remember(card, self._vendor.name, self._boot_id)
             for card in sorted(self.cards.values(), key=lambda card: card.id)

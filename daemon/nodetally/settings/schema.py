@@ -9,20 +9,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from nodetally.settings import values
+from nodetally.settings.values import EntryError
 from nodetally.text import suggest
 
 SYSTEM_STATE_DIR = Path("/var/lib/nodetally")
 
 _Duration = Annotated[float, PlainValidator(values.duration)]
 _Path = Annotated[Path, PlainValidator(values.path)]
-
-
-class EntryError(ValueError):
-    """A wrong value, with the path of keys to it from where it was raised."""
-
-    def __init__(self, keys: tuple[str, ...], cause: object) -> None:
-        super().__init__(str(cause))
-        self.keys = keys
 
 
 def _table(read: Callable[[str, object], object]) -> PlainValidator:
@@ -36,7 +29,7 @@ def _table(read: Callable[[str, object], object]) -> PlainValidator:
             try:
                 result[key] = read(key, value)
             except ValueError as error:
-                raise EntryError((key,), error) from None
+                raise EntryError((key, *getattr(error, "keys", ())), error) from None
         return result
 
     return PlainValidator(validate)

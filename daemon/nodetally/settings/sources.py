@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from nodetally.settings.schema import EntryError, Settings
-from nodetally.settings.values import DETECTED_RESOURCES
+from nodetally.settings.schema import Settings
+from nodetally.settings.values import DETECTED_RESOURCES, EntryError
 from nodetally.text import closest, suggest
 
 DEFAULT_FILE = Path("/etc/nodetally/config.toml")

@@ -22,6 +22,14 @@ _RESOURCE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,252}")
 _UUID = re.compile(r"(?:[a-z]+-)?[0-9a-z]{8}(?:-?[0-9a-z]+)+")
 
 
+class EntryError(ValueError):
+    """A wrong value, with the path of keys to it from where it was raised."""
+
+    def __init__(self, keys: tuple[str, ...], cause: object) -> None:
+        super().__init__(str(cause))
+        self.keys = keys
+
+
 class Address(NamedTuple):
     """Where to listen."""
 
@@ -176,9 +184,9 @@ def probe_table(vendor: str, value: object) -> dict[str, str]:
     table = {}
     for key, item in value.items():
         if key not in readers:
-            raise ValueError(f"unknown setting {key}; {text.suggest(key, readers)}")
+            raise EntryError((key,), f"unknown setting; {text.suggest(key, readers)}")
         try:
             table[key] = readers[key](item)
         except ValueError as error:
-            raise ValueError(f"{key}: {error}") from None
+            raise EntryError((key,), error) from None
     return table

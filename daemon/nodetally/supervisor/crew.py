@@ -72,6 +72,10 @@ class Crew:
         ours = [worker.seat for worker in (*self._active, *self._dismissed) if worker.is_alive()]
         return self._seats.held_by_others(ours)
 
+    def has_stranger_in(self, seat: Seat) -> bool:
+        """Whether a seat is still held by another process's worker, and not by now by ours."""
+        return seat in self.strangers()
+
     def size(self) -> int:
         """How many of our processes exist."""
         self._dismissed = {worker for worker in self._dismissed if worker.is_alive()}

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from nodetally.settings import Settings
 from nodetally.supervisor.crew import Crew
@@ -65,7 +66,7 @@ class Poller:
                 self._listing = Listing(noted[0])
                 hung = Condition(Finding.TIMED_OUT, "an earlier worker is still stuck on it")
                 for slot in noted[1]:
-                    self._suspects.add(slot, hung, seat.is_held)
+                    self._suspects.add(slot, hung, partial(crew.has_stranger_in, seat))
 
     @property
     def worker_age(self) -> float | None:

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Tests mostly wait on other processes, so a few more than there are cores is quickest.
+JOBS ?= 3
+
+.PHONY: run demo test test-integration chaos lint format docs pins clean
+
+run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
+	$(BIN)/nodetally serve $(ARGS)
+
+demo: $(VENV)/.has-runtime  ## Serve a simulated node
+	$(BIN)/nodetally serve --demo $(ARGS)
+
+test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
+	$(BIN)/pytest -q -n $(JOBS)
+
+test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
+	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
+
+chaos: $(VENV)/.has-test  ## The long forms of the chaos and soak tests
+	CHAOS_STEPS=500 SOAK_POLLS=20000 $(BIN)/pytest -q -s tests/endurance
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+docs: $(VENV)/.has-test  ## Rewrite the tables in docs/ that come from the code
+	PYTHONPATH=tests $(BIN)/python -m rig.reference
+
+pins:  ## Refresh constraints.txt; needs uv
+	uv pip compile -q --all-extras --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml -o constraints.txt
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install -q -c constraints.txt -e '.$(if $(filter runtime,$*),,[$*])'
+	touch $@

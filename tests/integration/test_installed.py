@@ -1,0 +1,53 @@
+"""nodetally as a user gets it: installed outside the checkout, and scraped by a real Prometheus."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from rig.daemon import run
+from rig.programs import REPOSITORY, job, output, program, prometheus
+
+
+def wheel(folder):
+    output(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY)
+    (built,) = folder.glob("nodetally-*.whl")
+    return built
+
+
+def git_url(folder):
+    """A repository of the working tree as it is now, committed or not."""
+    git = program("git")
+    for name in output(git, "ls-files", "-co", "--exclude-standard", cwd=REPOSITORY).splitlines():
+        if (REPOSITORY / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in (["init"], ["add", "."], [*author, "commit", "-m", "copy"]):
+        output(git, *step, cwd=folder)
+    return f"git+file://{folder}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_installed_daemon_tells_prometheus_of_ten_gpus(host, serve, tmp_path, source):
+    program("prometheus")
+    venv = tmp_path / "venv"
+    output(sys.executable, "-m", "venv", venv)
+    pins = REPOSITORY / "constraints.txt"
+    output(venv / "bin/pip", "install", "-q", "-c", pins, source(tmp_path / "source"))
+    installed = {"command": [venv / "bin/nodetally"], "cwd": tmp_path}
+    gpus = host.add_nvidia(8, field91=18, throttle=1)
+    host.add_metax(2)
+
+    shown = json.loads(run(host, "show", "--json", **installed).stdout)
+    daemon = serve(**installed)
+    daemon.settled()
+    gpus[0].announce(13)
+    daemon.until(lambda view: view[gpus[0]]["event_counts"])
+
+    assert shown["resources"]["allocatable"]["GPU"] == 10
+    output(program("promtool"), "check", "metrics", input=daemon.get("/metrics").text)
+    with prometheus(tmp_path, job(daemon.port)) as server:
+        assert server.values('nodetally_resource_allocatable{resource="GPU"}') == [10]
+        assert server.values("count(nodetally_device_temperature_celsius)") == [10]

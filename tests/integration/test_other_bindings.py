@@ -1,0 +1,80 @@
+"""Our rules and fakes, checked against code that other people wrote."""
+
+import importlib.util
+import json
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nodetally_probes.naming import nvidia_type
+from rig.names import NVIDIA_TYPES
+from rig.programs import lacking, output
+
+READ_WITH_GPUSTACK = """
+import ctypes, json, sys
+from gpustack_runtime.detector import pymxsml as m
+m.mxSmlLib = ctypes.CDLL(sys.argv[1])
+m.mxSmlInit()
+info, memory, ecc = m.mxSmlGetDeviceInfo(1), m.mxSmlGetMemoryInfo(1), m.mxSmlGetTotalEccErrors(1)
+processes = m.mxSmlGetSingleGpuProcess(1)
+print(json.dumps({
+    "count": m.mxSmlGetDeviceCount(),
+    "identity": [info.deviceName, info.uuid, info.bdfId],
+    "kibibytes": [memory.vramTotal, memory.vramUse],
+    "hundredths": m.mxSmlGetTemperatureInfo(1, m.MXSML_TEMPERATURE_HOTSPOT),
+    "milliwatts": sum(rail.power for rail in m.mxSmlGetBoardPowerInfo(1)),
+    "percent": m.mxSmlGetDeviceIpUsage(1, m.MXSML_USAGE_XCORE),
+    "ecc": [ecc.dramCE, ecc.dramUE],
+    "width": m.mxSmlGetPcieInfo(1).width,
+    "reason": m.mxSmlGetDeviceUnavailableReason(1).unavailableReason,
+    "processes": [[p.processId, p.processGpuInfo[0].gpuMemoryUsage] for p in processes],
+}))
+"""
+
+
+@pytest.fixture(scope="module")
+def rays_type():
+    if not importlib.util.find_spec("ray"):
+        lacking("ray")
+    from ray._private.accelerators.nvidia_gpu import NvidiaGPUAcceleratorManager
+
+    return NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type
+
+
+def test_ray_confirms_our_table_of_names(rays_type):
+    assert {name: rays_type(name) for name in NVIDIA_TYPES} == NVIDIA_TYPES
+
+
+WORDS = sorted({word for name in NVIDIA_TYPES for word in name.split()} | {"4", "X_1", "Ü9"})
+
+
+@settings(max_examples=3000)
+@given(
+    st.lists(st.sampled_from(WORDS) | st.sampled_from([*"    -\t(", "  "]), max_size=9).map("".join)
+)
+def test_ray_agrees_on_odd_names(rays_type, name):
+    assert nvidia_type(name) == rays_type(name)
+
+
+def test_gpustacks_binding_reads_the_metax_fake_as_we_mean_it(host):
+    if not importlib.util.find_spec("gpustack_runtime"):
+        lacking("gpustack-runtime")
+    _, card = host.add_metax(2)
+    card.set(load=41, ecc_corrected=3, ecc_uncorrected=2, unavailable="busy", processes="77:4096")
+
+    read = output(sys.executable, "-c", READ_WITH_GPUSTACK, host.mxsml.file, env=host.environment())
+
+    assert json.loads(read) == {
+        "count": 2,
+        "identity": ["MXC500", card.uuid, card.id],
+        "kibibytes": [65536 * 1024, 826 * 1024],
+        "hundredths": 3200,
+        "milliwatts": 57000,
+        "percent": 41,
+        "ecc": [3, 2],
+        "width": 16,
+        "reason": "busy",
+        "processes": [[77, 4096]],
+    }

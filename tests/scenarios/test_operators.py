@@ -1,0 +1,180 @@
+"""cordon, pause, check, wait and the history."""
+
+import signal
+import subprocess
+
+import pytest
+
+from rig.daemon import COMMAND, exists
+
+
+def test_a_cordon_holds_at_once_and_across_a_restart(host, serve, cli):
+    bad, good = host.add_nvidia(2)
+    daemon = serve(interval="1h", max_age="2h")
+
+    assert cli("cordon", bad.uuid, "--reason", "fan\nnoise").exit_code == 0
+
+    view = daemon.view()
+    assert (view.offered, view.gpus, view[bad]["health"]) == ({good.id}, (1, 2), "healthy")
+    result = cli("check")
+    assert (result.exit_code, result.stdout) == (1, f"FAIL: {bad.id} Cordoned (fan\\nnoise)\n")
+    daemon.stop()
+    daemon = serve()
+    assert daemon.settled().offered == {good.id}
+    assert cli("uncordon", bad.id).exit_code == 0
+    assert daemon.view().gpus == (2, 2)
+
+
+def test_a_cordon_needs_no_daemon_and_follows_its_card(host, cli, show):
+    bad, good = host.add_nvidia(2)
+    assert "no daemon is running" in cli("cordon", bad.id).stderr
+
+    first, second = bad.id, good.id
+    for gpu in (bad, good):
+        gpu.unplug()
+    bad.plug(second)
+    good.plug(first)
+
+    assert show().offered == {good.id}
+    cli("uncordon", bad.uuid)
+    assert show().gpus == (2, 2)
+
+
+def test_a_cordoned_node_offers_nothing(host, serve, cli):
+    (gpu,) = host.add_nvidia()
+    daemon = serve()
+
+    cli("cordon", "--reason", "rack move")
+
+    view = daemon.view()
+    assert (set(view.allocatable.values()), view.resources["cordoned"]) == ({0}, True)
+    assert cli("check").stdout == "FAIL: node cordoned: rack move\n"
+    assert cli("uncordon", gpu.id).exit_code == 1
+    assert cli("uncordon").exit_code == 0
+    assert daemon.view().gpus == (1, 1)
+
+
+def test_a_mark_that_the_daemon_cannot_see_is_a_failure(host, serve, cli):
+    host.add_nvidia()
+    daemon = serve()
+    elsewhere = host.folder / "elsewhere"
+
+    result = cli("cordon", "--state-dir", elsewhere, "--listen", f"127.0.0.1:{daemon.port}")
+
+    assert (result.exit_code, list(elsewhere.iterdir())) == (3, [])
+    assert "does not read" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("cordon", "0000:99:00.0"),
+        ("cordon", "../../x"),
+        ("cordon", ""),
+        ("pause", "--for", "0"),
+        ("pause", "--for", "soon"),
+    ],
+)
+def test_a_wrong_mark_is_refused(host, cli, arguments):
+    host.add_nvidia()
+
+    assert cli(*arguments).exit_code == 2
+    assert not host.state_dir.exists()
+
+
+def test_pause_returns_once_no_worker_is_left_and_resume_looks_anew(host, serve, cli, show):
+    gpus = host.add_nvidia(2)
+    daemon = serve()
+    daemon.settled()
+    workers = daemon.workers()
+
+    assert cli("pause", "--for", "10m").exit_code == 0
+
+    assert not any(map(exists, workers))
+    assert len(host.nvml.calls("shutdown")) == len(host.nvml.calls("init"))
+    for view in (daemon.view(), show("--local")):
+        assert (view.state(), view.gpus, view.codes(gpus[0])) == ("paused", (0, 2), ["paused"])
+    assert cli("check").exit_code == 3
+    daemon.stop()
+    daemon = serve()
+    assert daemon.settled().state() == "paused"
+    assert len(host.nvml.calls("init")) == 1
+    host.add_nvidia()
+    assert cli("resume").exit_code == 0
+    daemon.until(lambda view: view.gpus == (3, 3))
+
+
+def test_a_pause_interrupts_a_hung_poll_and_ends_by_itself(host, serve, cli):
+    host.add_nvidia()
+    daemon = serve(deadline="60s")
+    daemon.settled()
+    host.nvml.fail("hang")
+
+    assert cli("pause", "--for", "3s").exit_code == 0
+
+    host.nvml.repair()
+    daemon.until(lambda view: view.gpus == (1, 1))
+    states = [event["state"] for event in daemon.events() if event["subject"] == "nvidia"]
+    assert states == ["ok", "paused", "starting", "ok"]
+
+
+def test_check_drains_only_for_faults_of_devices_in_capacity(host, cli):
+    hot, dead, _ = host.add_nvidia(3)
+    hot.set(throttle=0x40)
+    dead.fail(15)
+
+    failed = cli("check")
+    passed = cli("check", "--exclude", dead.id, env={"CUDA_VISIBLE_DEVICES": "0"})
+
+    assert (failed.exit_code, failed.stdout) == (1, f"FAIL: {dead.id} unhealthy (lost)\n")
+    assert passed.exit_code == 0
+    assert passed.stdout == f"OK: GPU 1/2 (H100); {hot.id} degraded (thermal_slowdown)\n"
+
+
+def test_a_daemon_that_should_be_there_and_is_not_means_could_not_tell(host, serve, cli):
+    host.add_nvidia()
+    daemon = serve()
+    daemon.settled()
+
+    daemon.process.send_signal(signal.SIGSTOP)
+    frozen = cli("check", "--timeout", "200ms")
+    daemon.stop(signal.SIGKILL)
+
+    for result in (frozen, cli("check")):
+        assert (result.exit_code, result.stdout[:8]) == (3, "UNKNOWN:")
+    assert cli("wait", "--timeout", "200ms").exit_code == 3
+    shown = cli("show")
+    assert (shown.exit_code, "H100" in shown.stdout) == (0, True)
+    assert "probing this host instead" in shown.stderr
+    assert cli("check", "--local").exit_code == 0
+
+
+def test_wait_returns_when_the_driver_arrives(host, serve, cli):
+    host.add_nvidia()
+    host.nvml.fail(9)
+    serve().settled()
+
+    timed_out = cli("wait", "--for", "ready", "--timeout", "500ms")
+    with subprocess.Popen([*COMMAND, "wait", "--for", "ready"], env=host.environment()) as waiting:
+        host.nvml.repair()
+
+    assert (timed_out.exit_code, waiting.returncode) == (1, 0)
+    assert "nvidia driver_not_loaded" in timed_out.stderr
+
+
+def test_the_history_says_why_a_gpu_was_lost_and_outlasts_a_restart_and_a_storm(host, serve):
+    bad, busy = host.add_nvidia(2)
+    daemon = serve(interval="1h", max_age="2h")
+    daemon.settled()
+    bad.announce(79)
+    for _ in range(1500):
+        busy.announce(13)
+    daemon.until(lambda view: view[busy]["event_counts"] == {"xid_13": 1500})
+    daemon.stop()
+
+    events = serve().events()
+
+    lost = next(event for event in events if event["state"] == "unhealthy")
+    assert (lost["subject"], lost["codes"]) == (bad.id, ["xid_79"])
+    assert "fallen off the bus" in lost["message"]
+    assert [event["state"] for event in events].count("xid_13") == 1
