@@ -17,6 +17,7 @@ test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
 
 test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
+	tests/rig/isolated $(BIN)/pytest -q tests/schedulers
 
 chaos: $(VENV)/.has-test  ## The long forms of the chaos and soak tests
 	CHAOS_STEPS=500 SOAK_POLLS=20000 $(BIN)/pytest -q -s tests/endurance

@@ -57,6 +57,8 @@ class Device:
     health: Health
     allocatable: bool
     in_capacity: bool
+    # The name of the probe that reads it; empty if none does.
+    probe: str = ""
     type: str | None = None
     product: str | None = None
     uuid: str | None = None
@@ -77,6 +79,11 @@ class Device:
     readings: Readings = field(default_factory=dict)
     throttle_reasons: tuple[str, ...] | None = None
     event_counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def is_identified(self) -> bool:
+        """False for a card that was dead before it could give its name."""
+        return self.product is not None or self.health in (Health.HEALTHY, Health.DEGRADED)
 
     def has_reason(self, *codes: str) -> bool:
         """Whether one of the codes is among the reasons."""
@@ -152,6 +159,10 @@ class Node:
     # The tokens of the operators' marks that are in force.
     marks: tuple[str, ...] = ()
     cordon_reason: str = ""
+    # Whose CPUs and memory the map holds: `host` or `cgroup`.
+    scope: str = "host"
+    # What would be allocatable if every device in capacity could take work.
+    ceilings: dict[str, int | float] = field(default_factory=dict)
 
     def find(self, name: str) -> Device | None:
         """The device with this id, UUID or PCI address, in any letter case."""

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 
 import uvloop
 
 from nodetally import __version__, logs
+from nodetally.feature_file import keep_current
 from nodetally.settings import Settings
 from nodetally.state import presence
 from nodetally.tally import Tally
@@ -21,6 +23,9 @@ _log = logging.getLogger("nodetally")
 
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises SettingsError if the settings cannot be put to work."""
+    # Every watcher holds a descriptor, and the usual soft limit is 1,024.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
     with listen(settings) as listener:
         logs.configure(settings.demo)
         address = settings.listen._replace(port=listener.getsockname()[1])
@@ -44,8 +49,11 @@ async def _run(settings: Settings, listener: socket.socket, owner: bool) -> None
     tally.ledger.listeners.append(watch.update)
     # If either task fails, the daemon ends: a restart is better than a map that no one tends.
     async with asyncio.TaskGroup() as tasks:
-        polling = tasks.create_task(tally.run())
+        background = [tasks.create_task(tally.run())]
+        if settings.feature_file:
+            background.append(tasks.create_task(keep_current(settings.feature_file, tally)))
         tasks.create_task(Server(create_app(tally, watch), stopping).serve([listener]))
         await stopping.wait()
         watch.close()
-        polling.cancel()
+        for task in background:
+            task.cancel()

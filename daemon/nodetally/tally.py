@@ -114,7 +114,7 @@ class Tally:
             # Cards that are not ours may be given to us without a change on the bus.
             may_appear_unseen=bool(cards)
             or (VENDORS[name].has_library and not host.bus_is_complete),
-            troubled=any(d.vendor == name and d.has_reason(*_TROUBLE) for d in node.devices),
+            troubled=any(d.probe == name and d.has_reason(*_TROUBLE) for d in node.devices),
         )
 
     async def _watch_host(self) -> None:

@@ -28,6 +28,17 @@ def nvidia_type(product: str) -> str | None:
     return name.strip().replace(" ", "-") or None
 
 
+def no_aliases(type: str, memory_bytes: int | None) -> tuple[str, ...]:
+    """A device answers to its type alone."""
+    return ()
+
+
+def nvidia_aliases(type: str, memory_bytes: int | None) -> tuple[str, ...]:
+    """Ray has names for the two sizes of A100, and never detects them."""
+    gibibytes = round((memory_bytes or 0) / 2**30 / 10) * 10
+    return (f"A100-{gibibytes}G",) if type == "A100" and gibibytes in (40, 80) else ()
+
+
 def _nvidia_model(product: str) -> str:
     """Skip the brand, then take words in capitals up to the first that holds a digit."""
     # Gaps are kept as they are, because each space in them becomes a hyphen.

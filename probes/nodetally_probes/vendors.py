@@ -32,8 +32,19 @@ class Vendor:
     classes: tuple[int, ...] = ()
     models: Mapping[int | tuple[int, int], Model] = field(default_factory=dict)
     type_of: Callable[[str], str | None] = naming.unchanged
-    # The first that is set applies.
+    # Further types that a device answers to, given its type and its memory.
+    aliases: Callable[[str, int | None], tuple[str, ...]] = naming.no_aliases
+    # The first that is set applies. The last is Ray's, and the one that we set.
     visibility_variables: tuple[str, ...] = ()
+    reads_uuids: bool = False
+    index_prefix: str = ""
+    # Variables that make the runtime number devices as the probe does.
+    index_order: Mapping[str, str] = field(default_factory=dict)
+    # Whether a job may ask for a share of a device.
+    divisible: bool = False
+    # Ray finds these where there are none, so it is always told how many there are.
+    ray_misdetects: bool = False
+    slurm_flags: str = ""
     # The keys of the vendor's table under `[probes]`, each with the function that checks it.
     settings: Mapping[str, Callable[[object], str]] = field(default_factory=dict)
     # The probe loads a library, which may find devices that the bus does not show.
@@ -42,6 +53,11 @@ class Vendor:
     platform_signs: tuple[tuple[str, str], ...] = ()
     works_on_vfio: bool = False
     one_card_per_slot: bool = False
+
+    @property
+    def maker(self) -> str:
+        """The `vendor` of its devices: `intel` for the probe `intel-gaudi`."""
+        return self.name.partition("-")[0]
 
     def model(self, function: Function) -> Model | None:
         """The function's row in `models`."""
@@ -85,7 +101,12 @@ _TABLE = (
         pci_vendor=0x10DE,
         classes=(VGA, CONTROLLER_3D),
         type_of=naming.nvidia_type,
+        aliases=naming.nvidia_aliases,
         visibility_variables=("CUDA_VISIBLE_DEVICES",),
+        reads_uuids=True,
+        index_order={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+        divisible=True,
+        slurm_flags="nvidia_gpu_env",
         has_library=True,
         platform_signs=(("etc/nv_tegra_release", ""), ("sys/devices/soc0/family", "tegra")),
     ),
@@ -96,6 +117,8 @@ _TABLE = (
         pci_vendor=0x9999,
         classes=(VGA, CONTROLLER_3D, OTHER_DISPLAY, ACCELERATOR),
         visibility_variables=("MACA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+        divisible=True,
+        slurm_flags="nvidia_gpu_env",
         settings={"library": _path, "pymxsml": _path},
         has_library=True,
     ),
@@ -120,6 +143,7 @@ _TABLE = (
         },
         type_of=naming.tpu_type,
         visibility_variables=("TPU_VISIBLE_CHIPS",),
+        ray_misdetects=True,
         works_on_vfio=True,
         # A v7x chip shows two functions.
         one_card_per_slot=True,

@@ -13,6 +13,7 @@ def test_an_h100_is_read_in_full_and_in_base_units(host, show):
     assert device == {
         "id": "000f:cb:00.0",
         "vendor": "nvidia",
+        "probe": "nvidia",
         "resource": "GPU",
         "health": "healthy",
         "allocatable": True,

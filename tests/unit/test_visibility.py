@@ -7,7 +7,7 @@ from nodetally.model import Device, Health
 
 
 def gpu(id, **more):
-    return Device(id, "nvidia", "GPU", Health.HEALTHY, True, True, **more)
+    return Device(id, "nvidia", "GPU", Health.HEALTHY, True, True, "nvidia", **more)
 
 
 GPUS = [gpu(str(n), index=n, uuid=f"GPU-a{n}{n}{n}") for n in range(8)]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nodetally import __version__
-from nodetally.cli import marking, reading, serving
+from nodetally.cli import marking, ray_start, reading, scheduling, serving
 from nodetally.cli.invocation import with_settings
 
 app = typer.Typer(
@@ -43,12 +43,22 @@ def _root(
 
 _COMMANDS = {
     "Run": (serving.serve, serving.check_config),
-    "Ask": (reading.show, reading.check, reading.wait),
+    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit),
     "Operate": (marking.cordon, marking.uncordon, marking.clear, marking.pause, marking.resume),
 }
 for _panel, _functions in _COMMANDS.items():
     for _function in _functions:
         app.command(rich_help_panel=_panel)(with_settings(_function))
+
+_export = typer.Typer(no_args_is_help=True, help="Print the node in a scheduler's own format.")
+_export.command("ray")(with_settings(scheduling.export_ray))
+_export.command("kubernetes")(with_settings(scheduling.export_kubernetes))
+_export.command("slurm")(with_settings(scheduling.export_slurm))
+app.add_typer(_export, name="export", rich_help_panel="Schedule")
+app.command(
+    rich_help_panel="Schedule",
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)(with_settings(ray_start.ray_start))
 
 
 def main() -> None:

@@ -41,7 +41,7 @@ def _device_changes(old: Node | None, new: Node, time: str) -> Iterator[Event]:
             continue
         # A clean start is told by the probe's one event, not by one per device.
         starting = old is None or not any(
-            p.state is ProbeState.OK and p.name == device.vendor for p in old.probes
+            p.state is ProbeState.OK and p.name == device.probe for p in old.probes
         )
         if starting and (was is None or was.has_reason("starting")) and not device.reasons:
             continue

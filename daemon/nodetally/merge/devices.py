@@ -34,7 +34,8 @@ def devices_of(
     live = card.sighting.report if card.sighting and verdict.fresh else DeviceReport(Identity())
     whole = Device(
         id=card.id,
-        vendor=vendor.name,
+        vendor=vendor.maker,
+        probe=vendor.name,
         resource=vendor.resource,
         health=Health.HEALTHY if card.sighting else Health.UNKNOWN,
         allocatable=False,

@@ -13,11 +13,11 @@ from nodetally.model import (
     TYPE_PREFIX,
     AcceleratorGroup,
     Device,
-    Health,
     Node,
     ResourceMap,
 )
 from nodetally.quantity import plain
+from nodetally.settings import Settings
 from nodetally.text import as_label, is_label_value
 
 
@@ -34,11 +34,10 @@ def resource_map(devices: Sequence[Device], inputs: Inputs, cordoned: bool) -> R
         capacity.setdefault(name, Decimal(1))
     capacity |= settings.resources
 
-    allocatable = {}
-    for name, total in capacity.items():
-        amount = Decimal(usable.get(name, total)) - settings.reserved.get(name, 0)
-        amount = min(max(amount, Decimal(0)), settings.limits.get(name, total))
-        allocatable[name] = 0 if cordoned else plain(amount)
+    allocatable = {
+        name: 0 if cordoned else on_offer(name, usable.get(name, total), settings)
+        for name, total in capacity.items()
+    }
 
     labels = device_labels(devices)
     for listing in listings:
@@ -57,6 +56,12 @@ def resource_map(devices: Sequence[Device], inputs: Inputs, cordoned: bool) -> R
     )
 
 
+def on_offer(name: str, amount: Decimal | int, settings: Settings) -> int | float:
+    """What is left of a resource after its reservation, up to its limit."""
+    left = max(amount - settings.reserved.get(name, Decimal(0)), Decimal(0))
+    return plain(min(left, settings.limits.get(name, left)))
+
+
 def under_masks(node: Node, environ: Mapping[str, str]) -> Node:
     """A daemon's node as seen by a command that has visibility variables of its own."""
     devices = apply_masks(node.devices, environ)
@@ -73,8 +78,8 @@ def under_masks(node: Node, environ: Mapping[str, str]) -> Node:
 def device_labels(devices: Iterable[Device]) -> dict[str, str]:
     """Labels for what all of these devices have in common, and for nothing else."""
     counted = [device for device in devices if device.in_capacity]
-    # A card that was dead before it could give its name takes no job, so it vetoes no label.
-    named = [d for d in counted if d.product or d.health in (Health.HEALTHY, Health.DEGRADED)]
+    # A card without a name takes no job, so it vetoes no label.
+    named = [device for device in counted if device.is_identified]
     facts: dict[str, set[object]] = {
         TYPE_LABEL: {device.type for device in named},
         f"{LABEL_PREFIX}vendor": {device.vendor for device in counted},

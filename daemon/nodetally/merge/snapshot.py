@@ -12,9 +12,10 @@ from nodetally.merge.health import judge
 from nodetally.merge.inputs import Inputs, Snapshot, Track
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.probes import probe_status
-from nodetally.merge.resources import resource_map
+from nodetally.merge.resources import on_offer, resource_map
 from nodetally.merge.visibility import apply_masks
 from nodetally.model import Device, Node
+from nodetally.quantity import exact
 from nodetally.state.records import KnownCard, Latch, Mark, State
 from nodetally_probes.report import ProbeState
 from nodetally_probes.vendors import VENDORS
@@ -47,8 +48,14 @@ def merge(state: State, tracks: Mapping[str, Track], inputs: Inputs) -> Snapshot
 
     cordons = inputs.marks.of("cordon")
     final = apply_masks(list(_cordon(list(_unique(devices)), cordons)), inputs.environ)
+    resources = resource_map(final, inputs, any(mark.device is None for mark in cordons))
     node = Node(
-        resources=resource_map(final, inputs, any(mark.device is None for mark in cordons)),
+        resources=resources,
+        scope=inputs.settings.scope,
+        ceilings={
+            name: on_offer(name, exact(amount), inputs.settings)
+            for name, amount in resources.capacity.items()
+        },
         devices=final,
         probes=tuple(probes),
         warnings=(*inputs.warnings, *inputs.marks.problems),

@@ -14,7 +14,7 @@ def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[
     for vendor in VENDORS.values():
         name = next((name for name in vendor.visibility_variables if name in environ), None)
         if name is not None:
-            own = [device for device in devices if device.vendor == vendor.name]
+            own = [device for device in devices if device.probe == vendor.name]
             shown, remark = visible(environ[name], own)
             detail = f"{name}={environ[name][:200]}{remark}"
             hidden |= {d.id: detail for d in own if not shown & {d.id, d.parent} and d.in_capacity}

@@ -1,5 +1,6 @@
 """One line and one exit status for the whole node."""
 
+from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -34,19 +35,29 @@ class Check(NamedTuple):
     line: str
 
 
-def gaps(node: Node) -> list[str]:
+class Export(NamedTuple):
+    """A scheduler's format, and what the person who asked for it should know."""
+
+    text: str
+    notes: list[str]
+    is_json: bool = False
+
+
+def gaps(node: Node, among: Collection[str] | None = None) -> list[str]:
     """The probes that leave the map in doubt, each with its state."""
     return [
         f"{probe.name} {probe.state}"
         for probe in node.probes
-        if not probe.can_tell and (probe.has_hardware or probe.state is ProbeState.STARTING)
+        if (among is None or probe.name in among)
+        and not probe.can_tell
+        and (probe.has_hardware or probe.state is ProbeState.STARTING)
     ]
 
 
 def check(node: Node) -> Check:
     """Whether the node is fit for work."""
     counted = [device for device in node.devices if device.in_capacity]
-    vendors = {device.vendor for device in counted}
+    vendors = {device.probe for device in counted}
     faults = [f"{p.name} {p.state}" for p in node.probes if p.has_failed and p.name in vendors]
     faults += [_name(d) for d in counted if d.health in (Health.UNHEALTHY, Health.MISSING)]
     if node.resources.cordoned:

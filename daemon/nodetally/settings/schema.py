@@ -76,6 +76,7 @@ class Settings(BaseModel):
     host_root: Annotated[Path, PlainValidator(values.directory)] = Path("/")
     state_dir: _Path = Field(default_factory=_default_state_dir)
     exclude: Annotated[tuple[str, ...], PlainValidator(values.device_names)] = ()
+    feature_file: _Path | None = None
     demo: bool = False
 
     limits: Annotated[dict[str, Decimal], _table(values.detected_amount)] = _empty()

@@ -15,7 +15,7 @@ from nodetally.model import Device, Event, Node, ProbeStatus, ResourceMap
 from nodetally.outputs import metrics
 from nodetally.outputs.verdict import CannotTellError, gaps
 from nodetally.tally import Tally
-from nodetally.web import problems
+from nodetally.web import problems, scheduling
 from nodetally.web.cache import RenderCache
 from nodetally.web.problems import documented
 from nodetally.web.watch import MAX_WAIT_SECONDS, MapWatch
@@ -37,6 +37,8 @@ class Probes:
 
     probes: tuple[ProbeStatus, ...]
     warnings: tuple[str, ...]
+    # Requests that are waiting for the map to change.
+    watchers: int
     simulated: bool
 
 
@@ -146,7 +148,7 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
     async def probes() -> Response:
         """How asking each vendor is going."""
         node = known(tally.ledger.node())
-        return reply(wire.dump(Probes(node.probes, node.warnings, simulated)))
+        return reply(wire.dump(Probes(node.probes, node.warnings, len(watch), simulated)))
 
     @app.get("/v1/node", response_model=Node, responses=starting)
     async def whole_node() -> Response:
@@ -160,6 +162,8 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
         """Recent changes of state, oldest first."""
         tally.ledger.node()
         return reply(wire.dump(Events(tally.ledger.history.record.events, simulated)))
+
+    scheduling.add_routes(app, lambda: known(tally.node()), reply)
 
     @app.get("/healthz", response_model=Fine, responses=documented(e503="The loop has stalled."))
     async def healthz() -> Response:

@@ -1,0 +1,106 @@
+"""`fit` and `export`."""
+
+import shlex
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from nodetally import wire
+from nodetally.cli.invocation import Json, Local, Url, say
+from nodetally.cli.source import Source
+from nodetally.model import Node
+from nodetally.outputs import fit as fitting
+from nodetally.outputs import kubernetes, ray, slurm
+from nodetally.outputs.choice import Ids
+from nodetally.outputs.verdict import Export, Status
+from nodetally.settings import Loaded
+from nodetally.text import printable
+
+Vendor = Annotated[str | None, typer.Option(help="Only this vendor's devices.")]
+Type = Annotated[str | None, typer.Option(help="Only devices of this type.")]
+Naming = Annotated[Ids, typer.Option(help="How a visibility variable names devices.")]
+Count = Annotated[str, typer.Option(help="Devices, or a share of one: `2`, `0.4`, `400m`.")]
+Types = Annotated[list[str] | None, typer.Option("--type", help="Any of these types.")]
+Memory = Annotated[str | None, typer.Option(help="Free memory needed on each device: `20Gi`.")]
+Resource = Annotated[str, typer.Option(help="The kind of accelerator.")]
+
+
+def fit(
+    loaded: Loaded,
+    count: Count = "1",
+    types: Types = None,
+    vendor: Vendor = None,
+    memory: Memory = None,
+    resource: Resource = "GPU",
+    ids: Naming = Ids.UUID,
+    as_json: Json = False,
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Say whether a job fits, and on which devices. This is advice: nothing is reserved."""
+    demand = fitting.Demand.parse(count, resource, types or (), vendor, memory)
+    answer = fitting.fit(ask(loaded, url, local), demand, ids)
+    if as_json:
+        print(wire.dump(answer, indent=2).decode())
+    else:
+        lines = [f"fits: {' '.join(answer.devices)}" if answer.fits else "does not fit"]
+        lines += [f"{name}={shlex.quote(value)}" for name, value in answer.env.items()]
+        print(*map(printable, [*lines, *answer.reasons]), sep="\n")
+    if not answer.fits:
+        raise typer.Exit(Status.NO if answer.certain else Status.CANNOT_TELL)
+
+
+def export_ray(
+    loaded: Loaded,
+    format: Annotated[
+        ray.Format, typer.Option(help="Arguments, their variables, both, or `rayStartParams`.")
+    ] = ray.Format.SHELL,
+    vendor: Vendor = None,
+    type: Type = None,
+    ids: Naming = Ids.UUID,
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Print arguments for `ray start`."""
+    _print(ray.render(ray.plan(ask(loaded, url, local), vendor, type, ids), format))
+
+
+def export_kubernetes(
+    loaded: Loaded,
+    format: Annotated[
+        kubernetes.Format, typer.Option(help="A Node Feature Discovery file, or a node patch.")
+    ] = kubernetes.Format.NFD,
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Print node labels and extended resources."""
+    _print(kubernetes.render(ask(loaded, url, local), format, datetime.now(UTC)))
+
+
+def export_slurm(
+    loaded: Loaded,
+    format: Annotated[slurm.Format, typer.Option(help="A gres.conf, or JSON.")] = slurm.Format.CONF,
+    vendor: Vendor = None,
+    shards: Annotated[
+        int, typer.Option(min=0, max=slurm.MAX_SHARDS, help="Shards per GPU, for jobs that share.")
+    ] = 0,
+    url: Url = None,
+    local: Local = False,
+) -> None:
+    """Print gres.conf, with the node's `Gres=` and `Features=`."""
+    _print(slurm.render(ask(loaded, url, local), format, vendor, shards))
+
+
+def ask(loaded: Loaded, url: str | None, local: bool) -> Node:
+    """The node, with a warning if it is not real."""
+    node = Source(loaded, url, local).node()
+    if node.resources.simulated:
+        say("these devices are simulated")
+    return node
+
+
+def _print(export: Export) -> None:
+    for note in export.notes:
+        say(note)
+    print(export.text, end="")

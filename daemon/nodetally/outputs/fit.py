@@ -1,0 +1,144 @@
+"""Can this node take a job, and on which devices? Advice, not a reservation."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Self
+
+from nodetally.model import Device, Node
+from nodetally.outputs import choice
+from nodetally.outputs.verdict import RefusedError
+from nodetally.quantity import MAX_COUNT, exact, parse_bytes, parse_quantity, plain
+from nodetally.text import suggest
+from nodetally_probes.vendors import VENDORS
+
+_RESOURCES = tuple(dict.fromkeys(vendor.resource for vendor in VENDORS.values()))
+_DIVISIBLE = {vendor.resource for vendor in VENDORS.values() if vendor.divisible}
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a job needs."""
+
+    count: Decimal
+    resource: str
+    types: tuple[str, ...]
+    vendor: str | None
+    # Free on each device.
+    memory_bytes: int | None
+
+    @classmethod
+    def parse(
+        cls, count: str, resource: str, types: Iterable[str], vendor: str | None, memory: str | None
+    ) -> Self:
+        """Raises RefusedError for what no node could meet."""
+        if resource not in _RESOURCES:
+            raise RefusedError(
+                f"resource: {resource!r} is unknown; {suggest(resource, _RESOURCES)}"
+            )
+        try:
+            amount = parse_quantity(count, MAX_COUNT)
+        except ValueError as error:
+            raise RefusedError(f"count: {error}") from None
+        try:
+            needed = None if memory is None else parse_bytes(memory)
+        except ValueError as error:
+            raise RefusedError(f"memory: {error}") from None
+        if not amount:
+            raise RefusedError("count: it must be more than 0")
+        if amount > 1 and amount % 1:
+            raise RefusedError(
+                f"count: {count} is neither whole devices nor a share of one, and the leftovers "
+                f"of different devices do not add up; ask for {math.ceil(amount)}"
+            )
+        if amount < 1 and resource not in _DIVISIBLE:
+            raise RefusedError(f"count: a {resource} device cannot be shared; ask for 1")
+        names = tuple(filter(None, (name.strip() for text in types for name in text.split(","))))
+        return cls(amount, resource, names, vendor, needed)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The answer. `certain` is false for a "no" that a silent probe might overturn."""
+
+    fits: bool
+    devices: tuple[str, ...]
+    env: dict[str, str]
+    reasons: tuple[str, ...]
+    certain: bool
+    simulated: bool
+
+
+def fit(node: Node, demand: Demand, ids: choice.Ids = choice.Ids.UUID) -> Fit:
+    """Choose devices of one vendor, or say why there are none."""
+    simulated, wanted = node.resources.simulated, math.ceil(demand.count)
+    alike = choice.matching(node, demand.vendor, demand.types)
+    candidates = [device for device in alike if device.resource == demand.resource]
+    obstacles = {device.id: _obstacle(device, demand) for device in candidates}
+    usable = [device for device in candidates if not obstacles[device.id]]
+    offered = exact(node.resources.allocatable.get(demand.resource, 0))
+    chosen = _choose(usable, demand)
+    if chosen and demand.count <= offered:
+        env = choice.visibility(chosen, chosen[0].probe, ids)
+        return Fit(True, tuple(device.id for device in chosen), env, (), True, simulated)
+
+    if not candidates:
+        asked = " ".join(filter(None, (demand.vendor, " or ".join(demand.types), demand.resource)))
+        headline = f"the node has no {asked}; it has: {choice.kinds(choice.matching(node, None))}"
+    elif chosen:
+        headline = f"limits and reservations leave {plain(offered)} {demand.resource} on offer"
+    elif len(usable) >= wanted:
+        headline = f"no one vendor has {wanted} suitable devices, and a job cannot span vendors"
+    else:
+        headline = f"{wanted} device(s) are needed, and {len(usable)} are suitable"
+    doubts = choice.doubts(node, demand.vendor)
+    reasons = (
+        headline,
+        *(f"{id}: {obstacle}" for id, obstacle in obstacles.items() if obstacle),
+        *(f"cannot tell: {doubt}" for doubt in doubts),
+    )
+    return Fit(False, (), {}, reasons, not doubts, simulated)
+
+
+def _free(device: Device) -> float | None:
+    return device.readings.get("memory_free_bytes")
+
+
+def _obstacle(device: Device, demand: Demand) -> str | None:
+    if not device.allocatable:
+        return "; ".join(reason.message for reason in device.reasons)
+    free, needed = _free(device), demand.memory_bytes
+    if needed and free is None:
+        return "its free memory is unknown"
+    if needed is None and demand.count < 1:
+        # With no figure given, a share of a device means that share of its memory.
+        usable = (device.memory_bytes or 0) - (device.readings.get("memory_reserved_bytes") or 0)
+        needed = int(demand.count * int(usable))
+    if needed and free is not None and free < needed:
+        return f"{int(free) >> 20} MiB are free, and {-(-needed >> 20)} MiB are needed"
+    return None
+
+
+def _choose(usable: Sequence[Device], demand: Demand) -> list[Device]:
+    """A share goes to the fullest device; whole devices are the emptiest, alike and close."""
+    wanted, sign = math.ceil(demand.count), 1 if demand.count < 1 else -1
+
+    def rank(device: Device) -> tuple[bool, bool, bool, float]:
+        free = _free(device)
+        return device.parent is not None, bool(device.reasons), free is None, sign * (free or 0)
+
+    groupings: tuple[Callable[[Device], Hashable], ...] = (
+        lambda device: (device.probe, device.type, device.numa_node),
+        lambda device: (device.probe, device.type),
+        lambda device: (device.probe, device.numa_node),
+        lambda device: device.probe,
+    )
+    for key in groupings:
+        groups: dict[Hashable, list[Device]] = {}
+        for device in sorted(usable, key=rank):
+            group = groups.setdefault(key(device), [])
+            group.append(device)
+            if len(group) == wanted:
+                return sorted(group, key=usable.index)
+    return []

@@ -1,0 +1,159 @@
+"""Arguments for `ray start`, which takes whole numbers only and one kind of device per resource."""
+
+import json
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import StrEnum
+
+from nodetally.merge.resources import device_labels
+from nodetally.model import TYPE_PREFIX, Device, Node
+from nodetally.outputs import choice
+from nodetally.outputs.choice import Ids
+from nodetally.outputs.verdict import Export, RefusedError
+from nodetally.quantity import exact, plain
+from nodetally_probes.vendors import VENDORS
+
+# Resources that Ray takes only through a flag of their own.
+FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
+# A runtime cannot see these anyway.
+_INVISIBLE = ("passed_through", "not_given", "never_listed")
+
+
+class Format(StrEnum):
+    """`shell` is the arguments; `env` is the variables that must go with them."""
+
+    SHELL = "shell"
+    ENV = "env"
+    JSON = "json"
+    KUBERAY = "kuberay"
+
+
+@dataclass
+class RayNode:
+    """One Ray node, as it is put together."""
+
+    resources: dict[str, int | float] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # The host has a type that this node does not, and Ray's own detection may add it.
+    has_foreign_type: bool = False
+
+    def offer(self, name: str, amount: Decimal) -> None:
+        """Ray refuses a fractional total, so the true share goes into a second resource."""
+        self.resources[name] = math.ceil(amount)
+        if amount % 1:
+            milli = self.resources[f"{name}_milli"] = max(int(amount * 1000), 1)
+            rounded = "" if milli == amount * 1000 else " (rounded to a thousandth)"
+            self.notes.append(
+                f"Ray takes whole totals only, so {plain(amount)} {name} is exported as "
+                f"{math.ceil(amount)} with {name}_milli: {milli}{rounded}, "
+                "which holds back only the tasks that ask for it"
+            )
+
+    def parameters(self) -> dict[str, str]:
+        """Flags without their dashes."""
+        flags = {FLAGS[name]: str(self.resources[name]) for name in FLAGS if name in self.resources}
+        custom = {name: amount for name, amount in self.resources.items() if name not in FLAGS}
+        flags["resources"] = json.dumps(custom, separators=(",", ":"))
+        if self.labels:
+            flags["labels"] = ",".join(f"{key}={value}" for key, value in self.labels.items())
+        return flags
+
+    def arguments(self) -> list[str]:
+        """For `ray start`."""
+        return [f"--{flag}={value}" for flag, value in self.parameters().items()]
+
+
+def plan(
+    node: Node, vendor: str | None = None, type: str | None = None, ids: Ids = Ids.UUID
+) -> RayNode:
+    """Raises RefusedError if a choice is needed, and CannotTellError rather than guess."""
+    choice.require_certainty(node, vendor)
+    everything, resources = choice.matching(node, None), node.resources
+    chosen = choice.matching(node, vendor, [type] if type else [])
+    if (vendor or type) and not chosen:
+        raise RefusedError(f"the node has no such device; it has: {choice.kinds(everything)}")
+    ray = RayNode({"GPU": 0} | {v.resource: 0 for v in VENDORS.values() if v.ray_misdetects})
+    given = []
+    for name, amount in resources.allocatable.items():
+        if any(device.resource == name for device in everything):
+            given += _add_devices(ray, node, name, [d for d in chosen if d.resource == name], ids)
+        elif name in FLAGS:
+            # Unless we know better, Ray sizes itself: it may be in a container that we are not.
+            if amount != resources.capacity[name] or node.scope == "cgroup":
+                ray.offer(name, exact(amount))
+        elif not name.startswith(TYPE_PREFIX):
+            ray.offer(name, exact(amount))
+
+    for_all = device_labels(everything)
+    ray.labels = {key: value for key, value in resources.labels.items() if key not in for_all}
+    ray.labels = dict(sorted({**device_labels(given), **ray.labels}.items()))
+    ray.has_foreign_type = bool(given) and any(
+        f"{TYPE_PREFIX}{device.type}" not in ray.resources for device in node.devices if device.type
+    )
+    return ray
+
+
+def _add_devices(
+    ray: RayNode, node: Node, resource: str, chosen: Sequence[Device], ids: Ids
+) -> list[Device]:
+    """Add one resource's devices, and return those that the Ray node gets."""
+    in_play = [d for d in chosen if d.is_identified and not d.has_reason("masked")]
+    options = dict.fromkeys((device.vendor, device.type) for device in in_play)
+    if len(options) > 1:
+        flags = (f"--vendor {v}" + (f" --type {shlex.quote(t)}" if t else "") for v, t in options)
+        raise RefusedError(f"a Ray node holds one kind of {resource}; choose: {' | '.join(flags)}")
+    usable = [device for device in in_play if device.allocatable]
+    amount = min(Decimal(len(usable)), exact(node.resources.allocatable[resource]))
+    ray.offer(resource, amount)
+    ray.notes += [
+        f"{device.id} is left out: {device.reasons[0].message}"
+        for device in chosen
+        if not device.allocatable and not device.has_reason("masked")
+    ]
+    given = usable[: math.ceil(amount)]
+    if not given:
+        return []
+    for name in choice.types_of(given[0]):
+        if all(name in choice.types_of(device) for device in given):
+            ray.resources[f"{TYPE_PREFIX}{name}"] = 1
+    probe, good = given[0].probe, {device.id for device in usable}
+    good |= {device.parent for device in usable if device.parent}
+    others = [d for d in node.devices if d.probe == probe and not d.has_reason(*_INVISIBLE)]
+    # Without a variable Ray hands out indexes from 0, which only suits an unbroken row.
+    in_order = [device.index for device in given] == list(range(len(given)))
+    if not in_order or any(device.id not in good for device in others):
+        ray.env |= choice.visibility(given, probe, ids)
+    return given
+
+
+def render(ray: RayNode, format: Format) -> Export:
+    """The text that `nodetally export ray` prints."""
+    notes = list(ray.notes)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in ray.env.items()]
+    if ray.has_foreign_type:
+        notes.append(
+            "Ray also adds the type of the first card that it finds by itself; "
+            "select by the label ray.io/accelerator-type, or use `nodetally ray-start`"
+        )
+    if format is Format.JSON:
+        return Export(json.dumps({"args": ray.arguments(), "env": ray.env}) + "\n", notes, True)
+    if format is Format.ENV:
+        return Export("".join(f"export {variable}\n" for variable in variables), notes)
+    if format is Format.SHELL:
+        if variables:
+            notes.append(
+                f"these arguments are right only with {' '.join(variables)} (--format env)"
+            )
+        return Export(shlex.join(ray.arguments()) + "\n", notes)
+    # KubeRay pastes each value into a shell command. A JSON string is a YAML string too.
+    lines = ["rayStartParams:"]
+    lines += [f"  {flag}: {json.dumps(shlex.quote(v))}" for flag, v in ray.parameters().items()]
+    if ray.env:
+        lines.append("env:")
+        lines += [f"  - {json.dumps({'name': name, 'value': v})}" for name, v in ray.env.items()]
+    return Export("\n".join(lines) + "\n", notes)

@@ -1,0 +1,117 @@
+"""gres.conf lines, and the node's `Gres=` and `Features=`.
+
+They come from capacity: a count that shrinks aborts jobs, so a fault must drain the node instead.
+"""
+
+import json
+import math
+import re
+from collections import Counter
+from decimal import Decimal
+from enum import StrEnum
+
+from nodetally.model import Device, Node
+from nodetally.outputs import choice
+from nodetally.outputs.verdict import CannotTellError, Export
+from nodetally.quantity import exact, plain
+from nodetally.text import as_label
+from nodetally_probes.vendors import VENDORS
+
+MAX_SHARDS = 1000
+
+
+class Format(StrEnum):
+    """`conf` is a gres.conf, with the words for slurm.conf in a comment."""
+
+    CONF = "conf"
+    JSON = "json"
+
+
+def render(node: Node, format: Format, vendor: str | None = None, shards: int = 0) -> Export:
+    """`shards` is per whole GPU; 0 means none, unless the node offers a fraction."""
+    choice.require_certainty(node, vendor)
+    devices = choice.matching(node, vendor)
+    notes = [
+        f"{d.id} is left out: it has no partition" for d in devices if d.has_reason("no_partitions")
+    ]
+    devices = [device for device in devices if not device.has_reason("no_partitions")]
+    for device in devices:
+        if not device.is_identified or (device.resource == "GPU" and not device.device_files):
+            raise CannotTellError(f"the type or the device file of {device.id} is unknown")
+    lines: list[str] = []
+    counts: Counter[str] = Counter()
+    features: dict[str, None] = {}
+    for resource in dict.fromkeys(device.resource or "" for device in devices):
+        # Slurm numbers GPUs by the order of their files.
+        own = sorted((d for d in devices if d.resource == resource), key=_file_order)
+        amount = min(Decimal(len(own)), exact(node.ceilings[resource]))
+        own = own[: math.ceil(amount)]
+        for device in own:
+            lines.append(_line(device))
+            counts[":".join(filter(None, (resource.lower(), _type(device))))] += 1
+            features |= dict.fromkeys([device.vendor, *map(_word, choice.types_of(device))])
+        if resource == "GPU" and (shards or amount % 1):
+            lines += _shards(own, amount, shards, counts, notes)
+        elif amount % 1:
+            notes.append(
+                f"Slurm cannot share a {resource}: {plain(amount)} is exported as {len(own)}"
+            )
+        if len({device.vendor for device in own}) > 1:
+            notes.append(
+                "Slurm numbers all vendors' GPUs in one row, which no runtime does; see --vendor"
+            )
+    if node.resources.simulated:
+        features["simulated"] = None
+    words = {
+        "Gres": ",".join(f"{k}:{n}" for k, n in counts.items()),
+        "Features": ",".join(features),
+    }
+    types = ",".join(dict.fromkeys(name.partition(":")[0] for name in counts))
+    if format is Format.JSON:
+        data = {"gres_conf": lines, "gres_types": types, **{k.lower(): v for k, v in words.items()}}
+        return Export(json.dumps(data, indent=2) + "\n", notes, is_json=True)
+    name = as_label(node.resources.node.partition(".")[0])
+    header = [f"# GresTypes={types}"] if types else []
+    header.append(" ".join([f"# NodeName={name}", *(f"{k}={v}" for k, v in words.items() if v)]))
+    return Export("\n".join(["# For slurm.conf:", *header, *lines]) + "\n", notes)
+
+
+def _word(text: str) -> str:
+    return as_label(text).lower()
+
+
+def _type(device: Device) -> str:
+    return _word(device.type or "")
+
+
+def _file_order(device: Device) -> list[str | int]:
+    parts = re.split(r"([0-9]+)", " ".join(device.device_files))
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
+
+
+def _line(device: Device) -> str:
+    files = device.device_files
+    words = {
+        "Name": (device.resource or "").lower(),
+        "Type": _type(device),
+        "MultipleFiles" if len(files) > 1 else "File": ",".join(files),
+        "Count": "" if files else "1",
+        "Flags": VENDORS[device.probe].slurm_flags,
+    }
+    return " ".join(f"{key}={value}" for key, value in words.items() if value)
+
+
+def _shards(
+    gpus: list[Device], amount: Decimal, each: int, counts: Counter[str], notes: list[str]
+) -> list[str]:
+    each = each or next((n for n in (10, 100) if not amount * n % 1), MAX_SHARDS)
+    total = counts["shard"] = max(int(amount * each), 1)
+    if amount % 1:
+        rounded = "" if total == amount * each else " (rounded)"
+        notes.append(
+            f"{plain(amount)} GPU is exported as {total} shards{rounded} of 1/{each} GPU each, "
+            "which hold back only the jobs that ask for shards"
+        )
+    # The last file is the one that sets a MIG instance apart.
+    shares = ((min(each, total - n * each), gpu.device_files[-1]) for n, gpu in enumerate(gpus))
+    return [f"Name=shard Count={count} File={file}" for count, file in shares if count > 0]

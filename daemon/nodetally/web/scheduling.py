@@ -1,0 +1,66 @@
+"""The routes of `fit` and the exports."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Response
+
+from nodetally import wire
+from nodetally.model import Node
+from nodetally.outputs import kubernetes, ray, slurm
+from nodetally.outputs.choice import Ids
+from nodetally.outputs.fit import Demand, Fit, fit
+from nodetally.outputs.verdict import Export
+from nodetally.web.problems import documented
+
+_ERRORS = documented(e422="No node could answer this.", e503="A probe cannot tell.")
+_TEXT_OR_JSON: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/plain": {}, "application/json": {"schema": {"type": "object"}}}},
+    **_ERRORS,
+}
+_Name = Annotated[str | None, Query(max_length=200)]
+
+
+def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Response]) -> None:
+    """`node` gives the current node, or raises; `reply` makes a response of bytes."""
+
+    def send(export: Export) -> Response:
+        return reply(export.text.encode(), "application/json" if export.is_json else "text/plain")
+
+    @app.get("/v1/fit", response_model=Fit, responses=_ERRORS)
+    async def fit_job(
+        count: Annotated[str, Query(description="Devices, or a share of one: 2, 0.4, 400m.")] = "1",
+        type: Annotated[list[str], Query(description="Any of these.", max_length=64)] = [],  # noqa: B006
+        vendor: _Name = None,
+        memory: Annotated[str | None, Query(description="Free on each device: 20Gi.")] = None,
+        resource: Annotated[str, Query(max_length=200)] = "GPU",
+        ids: Ids = Ids.UUID,
+    ) -> Response:
+        """Whether the node can take a job, and on which devices. Nothing is reserved."""
+        demand = Demand.parse(count, resource, type, vendor, memory)
+        return reply(wire.dump(fit(node(), demand, ids)))
+
+    @app.get("/v1/exports/ray", responses=_TEXT_OR_JSON)
+    async def export_ray(
+        format: ray.Format = ray.Format.SHELL,
+        vendor: _Name = None,
+        type: _Name = None,
+        ids: Ids = Ids.UUID,
+    ) -> Response:
+        """What `nodetally export ray` prints."""
+        return send(ray.render(ray.plan(node(), vendor, type, ids), format))
+
+    @app.get("/v1/exports/kubernetes", responses=_TEXT_OR_JSON)
+    async def export_kubernetes(format: kubernetes.Format = kubernetes.Format.NFD) -> Response:
+        """What `nodetally export kubernetes` prints."""
+        return send(kubernetes.render(node(), format, datetime.now(UTC)))
+
+    @app.get("/v1/exports/slurm", responses=_TEXT_OR_JSON)
+    async def export_slurm(
+        format: slurm.Format = slurm.Format.CONF,
+        vendor: _Name = None,
+        shards: Annotated[int, Query(ge=0, le=slurm.MAX_SHARDS)] = 0,
+    ) -> Response:
+        """What `nodetally export slurm` prints."""
+        return send(slurm.render(node(), format, vendor, shards))

@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from rig.host import GIB
+
+
+@pytest.fixture
+def fit(cli):
+    def ask(*arguments, **settings):
+        result = cli("fit", "--json", *arguments, **settings)
+        answer = json.loads(result.stdout)
+        assert result.exit_code == (0 if answer["fits"] else 1 if answer["certain"] else 3)
+        return answer
+
+    return ask
+
+
+def test_a_share_goes_to_the_fullest_device_that_still_fits(host, fit):
+    empty, half, full = host.add_nvidia(3)
+    half.set(used=40 * GIB)
+    full.set(used=70 * GIB)
+
+    assert fit("--count=400m", "--memory=20Gi")["env"] == {"CUDA_VISIBLE_DEVICES": half.uuid}
+    assert fit("--count=0.1")["devices"] == [full.id]
+    assert fit("--count=0.6")["devices"] == fit("--count=1")["devices"] == [empty.id]
+
+
+def test_whole_devices_come_from_one_numa_node_where_they_can(host, fit):
+    (far,) = host.add_nvidia(pci={"numa_node": 0})
+    near = host.add_nvidia(2, pci={"numa_node": 1}, used=GIB)
+
+    assert fit("--count=2")["devices"] == [gpu.id for gpu in near]
+    assert fit("--count=3", "--ids=index")["env"] == {
+        "CUDA_VISIBLE_DEVICES": "0,1,2",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+    assert far.id in fit("--count=3")["devices"]
+
+
+def test_devices_come_from_one_vendor_and_of_the_types_asked_for(host, fit):
+    host.add_nvidia()[0].split({0: "1g.10gb"})
+    cards = host.add_metax(2)
+
+    assert fit("--type=H100,MXC500", "--count=2")["devices"] == [card.id for card in cards]
+    assert fit("--vendor=metax")["env"] == {"CUDA_VISIBLE_DEVICES": "0"}
+    assert "cannot span vendors" in fit("--count=3")["reasons"][0]
+    assert "it has: nvidia H100-MIG-1g.10gb, metax MXC500" in fit("--type=H100")["reasons"][0]
+
+
+def test_a_no_says_why_for_each_device(host, fit):
+    lost, busy, unified = host.add_nvidia(3)
+    lost.fail(15)
+    busy.set(used=70 * GIB)
+    unified.set(memory=None)
+
+    assert fit("--memory=20Gi")["reasons"] == [
+        "1 device(s) are needed, and 0 are suitable",
+        f"{lost.id}: The driver has lost the device (NVML: GPU is lost)",
+        f"{busy.id}: 9400 MiB are free, and 20480 MiB are needed",
+        f"{unified.id}: its free memory is unknown",
+    ]
+
+
+def test_limits_are_honoured_and_a_silent_probe_is_no_sure_no(host, fit):
+    host.add_nvidia()
+
+    assert fit("--count=0.4", limits__GPU="400m")["fits"]
+    assert "leave 0.4 GPU" in fit("--count=0.5", limits__GPU="400m")["reasons"][0]
+    host.nvml.fail(9)
+    assert not fit()["certain"]
+
+
+def test_the_route_answers_and_refuses_what_no_node_could_meet(host, serve):
+    (gpu,) = host.add_nvidia()
+    daemon = serve()
+    daemon.settled()
+
+    assert daemon.get("/v1/fit?count=0.4&type=L4&type=H100&memory=20Gi").json()["devices"] == [
+        gpu.id
+    ]
+    for query, cause in [
+        ("count=1.5", "neither whole devices nor a share of one"),
+        ("count=0", "more than 0"),
+        ("count=nan", "not a quantity"),
+        ("memory=-1", "negative"),
+        ("vendor=nvidea", "did you mean nvidia?"),
+        ("resource=TPU&count=0.5", "cannot be shared"),
+    ]:
+        response = daemon.get(f"/v1/fit?{query}")
+        assert (response.status_code, cause in response.json()["detail"]) == (422, True)
