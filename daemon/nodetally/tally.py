@@ -49,7 +49,7 @@ class Tally:
 
     def read_marks(self) -> None:
         """Take up what operators have left in the state folder."""
-        found = marks.read(self.settings.state_folder)
+        found = marks.read(self.settings.state_folder, self.ledger.marks)
         if found != self.ledger.marks:
             self.ledger.marks = found
             self.ledger.merge()
@@ -74,6 +74,8 @@ class Tally:
         ledger = self.ledger
         while ledger.host.facts is None:
             await ledger.host.refresh()
+            if ledger.host.facts is None:
+                await asyncio.sleep(self.settings.interval)
             self._heartbeat = time.monotonic()
         self._hire(resident=True)
         ledger.merge()

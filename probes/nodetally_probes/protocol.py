@@ -27,6 +27,8 @@ class Poll:
     skip: Sequence[str] = ()
     only: Sequence[str] | None = None
     overlap: bool = True
+    # Seconds after which, while a device stalls, the others are read again.
+    repeat_after: float = 1
 
 
 @dataclass(frozen=True)

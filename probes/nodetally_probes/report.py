@@ -81,6 +81,8 @@ class DeviceReport:
     # Keyed by the names in `readings.READINGS`. Unchecked here: the daemon drops what is absurd.
     readings: Mapping[str, Any] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
+    # Findings that could not be looked for this time, and so have not gone away.
+    unchecked: tuple[Finding, ...] = ()
     throttle_reasons: tuple[str, ...] | None = None
     # None for a whole card; empty for a card that is set to be split and has no partition yet.
     partitions: "tuple[DeviceReport, ...] | None" = None

@@ -1,6 +1,7 @@
 """One round of a worker: read each device, and let none hold up the rest."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -30,14 +31,19 @@ class Rounds:
         root: Path,
         send: Callable[[protocol.Message], None],
         stopping: threading.Event,
+        identifying_wakes: bool,
     ) -> None:
         self._probe = probe
         self._root = root
         self._send = send
         self._stopping = stopping
+        self._identifying_wakes = identifying_wakes
         self._slots: tuple[str, ...] = ()
         self._identities: dict[str, Identity] = {}
-        self._answered: list[str] = []
+        self._answered: deque[str] = deque()
+        self._unanswered: set[str] = set()
+        # Whether a slot's last reading found nothing wrong.
+        self._was_fine: dict[str, bool] = {}
         self._failure: ProbeError | None = None
 
     def run(self, poll: protocol.Poll) -> None:
@@ -45,35 +51,35 @@ class Rounds:
         listing = self._probe.listing()
         self._send(protocol.Listed(listing))
         if listing.slots != self._slots:
-            self._slots, self._identities = listing.slots, {}
+            self._slots, self._identities, self._was_fine = listing.slots, {}, {}
         same = tuple(poll.slots) == listing.slots
         if poll.only is not None:
             wanted = list(poll.only) if same else []
         else:
             wanted = [slot for slot in listing.slots if not (same and slot in poll.skip)]
-        self._read_all(deque(wanted), poll.overlap)
+        self._read_all(deque(wanted), poll)
         if self._failure:
             raise self._failure
         if not self._stopping.is_set():
             self._send(protocol.Ended())
 
-    def _read_all(self, pending: deque[str], overlap: bool) -> None:
-        self._answered = []
+    def _read_all(self, pending: deque[str], poll: protocol.Poll) -> None:
+        self._answered, self._unanswered = deque(), set(pending)
         readers = [self._start_reader(pending)]
-        witnessed = False
-        while busy := [reader for reader in readers if reader.is_alive()]:
+        repeat_at = time.monotonic() + poll.repeat_after
+        while readers := [reader for reader in readers if reader.is_alive()]:
             waiting = len(pending)
-            busy[-1].join(_PATIENCE_SECONDS)
-            if not busy[-1].is_alive() or len(pending) != waiting:
+            readers[-1].join(_PATIENCE_SECONDS)
+            if not readers[-1].is_alive() or len(pending) != waiting:
                 continue
             if self._stopping.is_set():
                 return
-            if not pending and len(busy) > 1 and self._answered and not witnessed:
-                # Are the stalled devices all hung, or queued behind one that holds the library's
-                # lock? Reading a good device once more tells the daemon which.
-                witnessed = True
-                pending.append(self._answered[0])
-            if pending and overlap:
+            if self._unanswered and not pending and time.monotonic() >= repeat_at:
+                # While one device stalls, the others are read again. That finds a second fault
+                # in time, and shows that the stalled ones are not just queued behind a lock.
+                repeat_at = time.monotonic() + poll.repeat_after
+                pending.extend(self._answered.popleft() for _ in range(len(self._answered)))
+            if pending and poll.overlap:
                 readers.append(self._start_reader(pending))
 
     def _start_reader(self, pending: deque[str]) -> threading.Thread:
@@ -98,21 +104,28 @@ class Rounds:
             except Exception as error:  # The isolation boundary: it costs this device alone.
                 detail = f"{type(error).__name__}: {error}"
                 self._send_failure(slot, Condition(Finding.READ_FAILED, detail))
+            self._unanswered.discard(slot)
 
     def _send_failure(self, slot: str, condition: Condition) -> None:
         report = DeviceReport(self._identities.get(slot, Identity()), conditions=(condition,))
         self._send(protocol.Answered(slot, report, failed=True))
 
     def _read(self, slot: str) -> DeviceReport:
-        identity = self._identities.get(slot)
-        if identity is None or not self._asleep(identity):
-            known, identity = identity, self._probe.identify(slot)
-            if identity != known:
-                self._identities[slot] = identity
-                self._send(protocol.Identified(slot, identity))
-            if not self._asleep(identity):
-                return self._probe.read(slot, identity)
-        return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
+        # A device with a fault is read even so: dozing off must not clear it.
+        may_sleep = self._was_fine.get(slot, not self._identifying_wakes)
+        known = self._identities.get(slot)
+        if may_sleep and known and self._asleep(known):
+            return DeviceReport(known, conditions=(Condition(Finding.ASLEEP),))
+        self._was_fine[slot] = False
+        identity = self._identities[slot] = self._probe.identify(slot)
+        if identity != known:
+            self._send(protocol.Identified(slot, identity))
+        if may_sleep and self._asleep(identity):
+            self._was_fine[slot] = True
+            return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
+        report = self._probe.read(slot, identity)
+        self._was_fine[slot] = not (report.conditions or report.unchecked)
+        return report
 
     def _asleep(self, identity: Identity) -> bool:
         return identity.pci_address is not None and pci.is_asleep(self._root, identity.pci_address)

@@ -1,8 +1,11 @@
 """Reading small files of sysfs and procfs, where absence is ordinary."""
 
+import errno
 import os
 
 _Path = str | os.PathLike[str]
+# These say that we are in trouble, and nothing about the file.
+_OUR_OWN = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def read_text(path: _Path) -> str | None:
@@ -10,7 +13,9 @@ def read_text(path: _Path) -> str | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall().decode(errors="replace").strip()
-    except OSError:
+    except OSError as error:
+        if error.errno in _OUR_OWN:
+            raise
         return None
 
 
@@ -34,5 +39,7 @@ def list_names(path: _Path) -> list[str]:
     """A folder's entries in order; none if it cannot be read."""
     try:
         return sorted(os.listdir(path))
-    except OSError:
+    except OSError as error:
+        if error.errno in _OUR_OWN:
+            raise
         return []

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import secrets
 import shutil
 import sys
 import tempfile
@@ -62,6 +63,7 @@ class Cluster:
             RAY_TMPDIR=str(self.folder),
             RAY_USAGE_STATS_ENABLED="0",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+            RAY_AUTH_TOKEN=secrets.token_hex(32),
             PYTHONUNBUFFERED="1",
             TPU_ACCELERATOR_TYPE="v6e-4",
             TPU_NAME="fake",

@@ -268,3 +268,54 @@ def test_a_sleeping_gpu_is_not_woken_and_stays_on_offer(host, serve):
     assert len(host.nvml.calls("attach")) == touches
     assert (view.gpus, view[gpu]["readings"]["power_watts"]) == ((1, 1), None)
     assert view[gpu]["memory_bytes"] == gpu.values["memory"]
+
+
+def test_a_first_gpu_that_holds_a_slow_librarys_lock_costs_no_other(host, serve):
+    bad, *good = host.add_nvidia(8)
+    host.nvml.set(delay_us=8000)
+    daemon = serve()
+    daemon.settled()
+
+    bad.fail("lock", "nvmlDeviceGetHandleByIndex_v2")
+
+    daemon.until(lambda view: view.codes(bad) == ["timed_out"], all_offered(good))
+    daemon.after_polls(1, meanwhile=all_offered(good))
+
+
+def test_a_fatal_xid_is_heard_while_a_hung_worker_is_replaced(host, serve):
+    hung, other = host.add_nvidia(2)
+    daemon = serve(deadline=3)
+    daemon.settled()
+    host.nvml.fail("hang", "nvmlInitWithFlags")
+    hung.fail("hang")
+    daemon.until(lambda view: view.codes(hung) == ["timed_out"])
+
+    other.announce(48)
+
+    daemon.until(lambda view: "xid_48" in view.codes(other))
+
+
+def test_a_successor_that_hangs_as_it_opens_holds_up_no_poll(host, serve):
+    lost, good = host.add_nvidia(2)
+    daemon = serve(deadline="60s")
+    starts = daemon.settled().probes["nvidia"]["worker_starts"]
+    host.nvml.fail("hang", "nvmlInitWithFlags")
+
+    lost.fail(15)
+
+    daemon.until(lambda view: view.probes["nvidia"]["worker_starts"] > starts)
+    readings_move(daemon, [good], all_offered([good]))
+
+
+@pytest.mark.parametrize(
+    ("query", "code", "reason"),
+    [("nvmlDeviceGetMaxMigDeviceCount", 999, "read_failed"), (None, 4, "access_denied")],
+)
+def test_a_gpu_whose_queries_fail_is_not_healthy_for_lack_of_bad_news(
+    host, show, query, code, reason
+):
+    bad, _ = host.add_nvidia(2)
+    bad.split({0: "1g.10gb"})
+    bad.fail(code, query).fail("none", "nvmlDeviceGetHandleByIndex_v2")
+
+    assert show().codes(bad) == [reason]

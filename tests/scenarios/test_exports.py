@@ -184,9 +184,12 @@ def test_slurm_gets_capacity_by_minor_number(host, cli):
     assert cli("export", "slurm", limits__GPU="2.5").stdout.splitlines() == [
         "# For slurm.conf:",
         "# GresTypes=gpu,shard",
-        "# NodeName=gpu-17 Gres=gpu:h100:3,shard:25 Features=nvidia,h100",
+        "# NodeName=gpu-17 Gres=gpu:h100:3,shard:h100:25 Features=nvidia,h100",
         *(f"Name=gpu Type=h100 File=/dev/nvidia{n} Flags=nvidia_gpu_env" for n in (0, 2, 10)),
-        *(f"Name=shard Count={c} File=/dev/nvidia{n}" for n, c in ((0, 10), (2, 10), (10, 5))),
+        *(
+            f"Name=shard Type=h100 Count={c} File=/dev/nvidia{n}"
+            for n, c in ((0, 10), (2, 10), (10, 5))
+        ),
     ]
     gpus[1].fail(15)
     assert cli("export", "slurm").exit_code == 3

@@ -59,6 +59,36 @@ def test_a_card_that_leaves_the_bus_is_missed_across_restarts_until_cleared(host
     assert daemon.view().gpus == (3, 3)
 
 
+def test_clear_works_while_no_daemon_runs(host, remembered, serve, cli):
+    remembered[0].unplug()
+
+    assert cli("clear", remembered[0].id).exit_code == 0
+
+    assert serve().settled().gpus == (3, 3)
+
+
+def test_a_card_kept_for_guests_does_not_hide_a_loss(host, serve, show):
+    gpus = host.add_nvidia(4)
+    gpus[0].pass_through()
+    serve().until(lambda view: view.gpus == (3, 3))
+    move(gpus, [host.new_address() for _ in range(3)])
+    gpus[0].pass_through()
+    host.reboot()
+
+    assert show("--local").gpus == (2, 3)
+
+
+def test_with_no_bus_to_check_a_failed_library_is_still_no_node_without_gpus(
+    host, remembered, show, cli
+):
+    host.remove_bus()
+    host.reboot()
+    host.nvml.fail(18)
+
+    assert show().gpus == (0, 4)
+    assert cli("check", "--state-dir", host.folder / "new").exit_code == 3
+
+
 def test_losing_every_card_does_not_read_as_a_node_without_gpus(host, remembered, show):
     move(remembered, [])
     host.reboot()

@@ -1,5 +1,6 @@
 """cordon, pause, check, wait and the history."""
 
+import resource
 import signal
 import subprocess
 
@@ -36,6 +37,9 @@ def test_a_cordon_needs_no_daemon_and_follows_its_card(host, cli, show):
     good.plug(first)
 
     assert show().offered == {good.id}
+    cli("cordon", good.id)
+    assert show().offered == set()
+    cli("uncordon", good.uuid)
     cli("uncordon", bad.uuid)
     assert show().gpus == (2, 2)
 
@@ -178,3 +182,24 @@ def test_the_history_says_why_a_gpu_was_lost_and_outlasts_a_restart_and_a_storm(
     assert (lost["subject"], lost["codes"]) == (bad.id, ["xid_79"])
     assert "fallen off the bus" in lost["message"]
     assert [event["state"] for event in events].count("xid_13") == 1
+
+
+def test_a_command_aimed_at_another_daemon_leaves_this_nodes_cordon(host, serve, cli, show):
+    host.add_nvidia()
+    cli("cordon")
+    other = serve(state_dir=host.folder / "other")
+
+    for command in ("cordon", "uncordon"):
+        assert cli(command, "--url", other.url).exit_code == 3
+        assert show().resources["cordoned"]
+
+
+def test_a_daemon_out_of_descriptors_forgets_neither_cordons_nor_the_host(host, serve, cli):
+    gpu, _ = host.add_nvidia(2)
+    daemon = serve()
+    cli("cordon", gpu.id)
+    before = daemon.view().resources
+
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (3, 1024))
+
+    daemon.until(lambda view: len(view.data["warnings"]) >= 2, lambda v: v.resources == before)

@@ -136,3 +136,23 @@ def test_a_fatal_xid_outlasts_the_daemon_until_it_is_cleared_or_the_node_reboots
     assert show("--local").gpus == (0, 2)
     host.reboot()
     assert serve().settled().gpus == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "state", "query"),
+    [
+        ("nvidia", {"field230": 1}, "nvmlDeviceGetFieldValues"),
+        ("nvidia", {"remap_failed": 1}, "nvmlDeviceGetRemappedRows"),
+        ("metax", {"unavailable": "hung"}, "mxSmlGetDeviceState"),
+        ("metax", {"unavailable": "hung"}, "mxSmlExDeviceGetPciInfo"),
+    ],
+)
+def test_neither_a_failed_query_nor_sleep_clears_a_fault(host, serve, vendor, state, query):
+    (card,) = getattr(host, f"add_{vendor}")(**state)
+    daemon = serve(recovery_polls=0)
+    codes = daemon.settled().codes(card)
+
+    card.fail(999, query)
+    host.write(f"{host.function(card.id)}/power/runtime_status", "suspended")
+
+    daemon.after_polls(5, vendor, lambda view: view.codes(card) == codes and view.gpus == (0, 1))

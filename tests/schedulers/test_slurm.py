@@ -100,7 +100,7 @@ def test_slurm_runs_gpu_and_shard_jobs_drains_on_a_fault_and_resumes(host, serve
         eventually(lambda: checks.stat().st_size >= seen + 2, 60)
         return state()
 
-    assert run("sinfo", "-ho", "%G %f") == "gpu:h100:2,shard:10 nvidia,h100"
+    assert run("sinfo", "-ho", "%G %f") == "gpu:h100:2,shard:h100:10 nvidia,h100"
     job = "echo $CUDA_VISIBLE_DEVICES"
     assert run("srun", "--gres=gpu:h100:1", "--constraint=nvidia", "sh", "-c", job) == "0"
     # Each ends only once both have started.
@@ -138,6 +138,8 @@ def test_slurm_accepts_odd_types_mig_and_a_fraction(host, cli, slurm):
         "gpu:h100-mig-1g.10gb-me:1",
         "gpu:h100-mig-3g.40gb:1",
         "gpu:titan-x-pascal:1",
-        "shard:25",
+        "shard:h100-mig-1g.10gb-me:10",
+        "shard:h100-mig-3g.40gb:10",
+        "shard:titan-x-pascal:5",
     ]
     assert run("srun", "--gres=gpu:titan-x-pascal:1", "echo", "ran") == "ran"

@@ -113,16 +113,10 @@ def pause(
 def resume(loaded: Loaded, url: Url = None) -> None:
     """End a pause."""
     desk = _Desk(loaded, url)
-    desk.remove([Mark("pause", "")])
+    desk.remove(marks.read(desk.folder).of("pause"))
     if desk.node:
-        node = desk.wait_for(lambda node: not _any_paused(node))
-        if _any_paused(node):
-            raise desk.other_folder()
+        desk.wait_for(lambda node: all(p.state is not ProbeState.PAUSED for p in node.probes))
     desk.report("resumed")
-
-
-def _any_paused(node: Node) -> bool:
-    return any(probe.state is ProbeState.PAUSED for probe in node.probes)
 
 
 def _names(device: Device | None) -> tuple[str | None, str | None]:
@@ -162,19 +156,23 @@ class _Desk:
 
     def put(self, mark: Mark) -> Node | None:
         """Leave a mark. Returns the daemon's node with the mark in force, if a daemon runs."""
-        self._change(lambda: marks.write(self.folder, mark))
-        if self.node and mark.token not in (node := self._source.ask()).marks:
-            marks.path_of(self.folder, mark).unlink(missing_ok=True)
+        replaced = self._change(partial(marks.write, self.folder, mark))
+        if self.node is None:
+            return None
+        if mark.token not in (node := self._source.ask()).marks:
+            undo = marks.write if replaced else marks.remove
+            self._change(partial(undo, self.folder, replaced or mark))
             raise self.other_folder()
-        return node if self.node else None
+        return node
 
     def remove(self, chosen: Sequence[Mark]) -> None:
-        """Take marks away."""
-        for mark in chosen:
-            self._change(partial(marks.path_of(self.folder, mark).unlink, missing_ok=True))
-        ours = {mark.token for mark in marks.read(self.folder).found}
-        if self.node and not ours.issuperset(self._source.ask().marks):
+        """Take marks away, once it is clear that the daemon's marks are this folder's."""
+        if self.node and set(self.node.marks) != marks.read(self.folder).files.keys():
             raise self.other_folder()
+        for mark in chosen:
+            self._change(partial(marks.remove, self.folder, mark))
+        if self.node:
+            self._source.ask()
 
     def wait_for(self, condition: Callable[[Node], bool]) -> Node:
         """The daemon's node once it meets a condition, or when it has had time enough."""
@@ -197,9 +195,9 @@ class _Desk:
         simulated = " (simulated)" if self._source.settings.demo else ""
         say(f"{done}{simulated}" + ("" if self.node else " (no daemon is running)"))
 
-    def _change(self, action: Callable[[], None]) -> None:
+    def _change(self, action: Callable[[], Mark | None]) -> Mark | None:
         try:
-            action()
+            return action()
         except NewerFormatError as error:
             raise RefusedError(f"a later release's mark is in {self.folder}: {error}") from None
         except OSError as error:

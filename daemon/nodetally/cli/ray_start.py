@@ -17,7 +17,8 @@ from nodetally.outputs.verdict import RefusedError
 from nodetally.settings import Loaded
 
 # Ray adds the type of the first card that it finds to whatever it is given, and no flag stops
-# it. On a mixed host that would draw H100 jobs to a node of L4s. This runs Ray's own launcher
+# it. On a mixed host that would draw H100 jobs to a node of L4s, and if that card is lost, Ray
+# does not start at all. This runs Ray's own launcher
 # with that one guess switched off; the processes that the launcher starts are not affected.
 _WITHOUT_TYPE_DETECTION = """
 import runpy, sys
@@ -48,7 +49,7 @@ def ray_start(
     node = ray.plan(ask(loaded, url, local), vendor, type, ids)
     rest = _absorb(node, context.args)
     command = [launcher, "start", *rest, *node.arguments()]
-    if node.has_foreign_type:
+    if node.has_foreign_type or node.env:
         if python := _interpreter(launcher):
             command = [python, "-c", _WITHOUT_TYPE_DETECTION, *command]
         else:

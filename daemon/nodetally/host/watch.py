@@ -27,7 +27,11 @@ class HostWatch:
         if not scan.done():
             self.problems = [f"reading sysfs and procfs below {self._root} blocks"]
             return
-        self.facts = scan.result()
+        try:
+            self.facts = scan.result()
+        except OSError as error:
+            self.problems = [f"the host cannot be scanned: {error.strerror}"]
+            return
         unread = {"CPUs": self.facts.cpus, "memory": self.facts.memory_bytes}
         self.problems = [
             f"the host's {name} cannot be read below {self._root}"

@@ -42,7 +42,11 @@ def judge(
     expiries = [fresh_until] if fresh else []
     charges = list(_standing_charges(card, probe, fresh))
     if sighting and fresh:
-        charges += findings(sighting.report)
+        report = sighting.report
+        standing = (old for old in track.conditions if old.finding in report.unchecked)
+        report = replace(report, conditions=tuple(dict.fromkeys((*report.conditions, *standing))))
+        track = track if sighting.failed else replace(track, conditions=report.conditions)
+        charges += findings(report)
         links_up = sighting.report.readings.get("links_up")
         if links_up is not None and links_up < track.most_links_up:
             charges.append(Charge(Finding.LINK_DOWN, f"{links_up} of {track.most_links_up} are up"))

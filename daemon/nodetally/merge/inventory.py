@@ -209,6 +209,7 @@ class _Inventory:
     def add_rest_of_memory(self) -> None:
         """A stored card that nothing accounts for is missing, unless it can be explained."""
         doubtful = []
+        set_aside = sum(not known.ours for known in self._known)
         for known in list(self._unclaimed):
             bus_can_tell = self._host.bus_readable and known.pci_device is not None
             same_boot = known.boot_id == self._boot_id
@@ -216,17 +217,19 @@ class _Inventory:
                 # Virtual functions come and go as their card is set up.
                 self._known.remove(known)
             elif not (self._answered or bus_can_tell):
-                if same_boot:
-                    self._add_recalled(known, Standing.UNASKED)
+                self._add_recalled(known, Standing.UNASKED)
             elif not (same_boot and self._answered):
                 doubtful.append(known)
             elif known.id not in self.cards:
                 self._add_recalled(known, Standing.GONE)
         # Across a reboot, or with no UUIDs to go by, only a count that fell proves a loss.
         doubtful.sort(key=lambda known: known.id in self.cards)
+        ours = sum(card.standing.is_ours for card in self.cards.values())
+        newly_set_aside = max(len(self.cards) - ours - set_aside, 0)
+        shortfall = sum(known.ours for known in self._known) - ours - newly_set_aside
         # Which card it is, the library may say in a moment.
         starting = self._report.state is ProbeState.STARTING
-        for known in doubtful[: max(len(self._known) - len(self.cards), 0)]:
+        for known in doubtful[: max(shortfall, 0)]:
             self._add_recalled(known, Standing.UNASKED if starting else Standing.GONE)
 
     def _left_with_container(self, known: KnownCard) -> bool:

@@ -75,8 +75,12 @@ def _inventory(
 ) -> tuple[list[Card], list[KnownCard]]:
     known = [card for card in stored if card.vendor == name]
     cards, remembered = take_inventory(VENDORS[name], inputs, known, tracks)
-    absent = (Standing.GONE, Standing.NOT_LISTED)
-    forgotten = [c.known for c in cards if c.key in cleared and c.standing in absent]
+    forgotten = [
+        card.known
+        for card in cards
+        if card.key in cleared
+        and (card.standing is Standing.NOT_LISTED or not (card.sighting or card.function))
+    ]
     if not forgotten:
         return cards, remembered
     known = [card for card in known if card not in forgotten]

@@ -49,7 +49,7 @@ def extended_resources(node: Node) -> dict[str, str]:
     for name, amount in node.resources.allocatable.items():
         if name in ("CPU", "memory") or name.startswith(TYPE_PREFIX):
             continue
-        key = f"{LABEL_PREFIX}{as_label(name.lower() if name in accelerators else name, _LONGEST_NAME)}"
+        key = LABEL_PREFIX + as_label(name.lower() if name in accelerators else name, _LONGEST_NAME)
         fractional = node.resources.capacity[name] % 1 or node.ceilings.get(name, 0) % 1
         if name in accelerators or fractional:
             found[f"{key}-milli"] = str(int(exact(amount) * 1000))

@@ -105,13 +105,19 @@ def _shards(
     gpus: list[Device], amount: Decimal, each: int, counts: Counter[str], notes: list[str]
 ) -> list[str]:
     each = each or next((n for n in (10, 100) if not amount * n % 1), MAX_SHARDS)
-    total = counts["shard"] = max(int(amount * each), 1)
+    total = max(int(amount * each), 1)
     if amount % 1:
         rounded = "" if total == amount * each else " (rounded)"
         notes.append(
             f"{plain(amount)} GPU is exported as {total} shards{rounded} of 1/{each} GPU each, "
             "which hold back only the jobs that ask for shards"
         )
-    # The last file is the one that sets a MIG instance apart.
-    shares = ((min(each, total - n * each), gpu.device_files[-1]) for n, gpu in enumerate(gpus))
-    return [f"Name=shard Count={count} File={file}" for count, file in shares if count > 0]
+    lines = []
+    for number, gpu in enumerate(gpus):
+        if (count := min(each, total - number * each)) > 0:
+            # Without a type, Slurm keeps only the shards of the first type on a mixed node.
+            counts[":".join(filter(None, ("shard", _type(gpu))))] += count
+            typed = f" Type={_type(gpu)}" if gpu.type else ""
+            # The last file is the one that sets a MIG instance apart.
+            lines.append(f"Name=shard{typed} Count={count} File={gpu.device_files[-1]}")
+    return lines

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
-from nodetally.model import Device, Health, Node
+from nodetally.model import Device, Health, Node, ProbeStatus
 from nodetally.text import printable
 from nodetally_probes.report import ProbeState
 
@@ -45,12 +45,17 @@ class Export(NamedTuple):
 
 def gaps(node: Node, among: Collection[str] | None = None) -> list[str]:
     """The probes that leave the map in doubt, each with its state."""
+    counted = {device.probe for device in node.devices if device.in_capacity}
+
+    def matters(probe: ProbeStatus) -> bool:
+        # With no device known, a failure may be hiding some. Excluded ones concern no one.
+        hiding = probe.has_failed and not probe.has_hardware
+        return probe.name in counted or hiding or probe.state is ProbeState.STARTING
+
     return [
         f"{probe.name} {probe.state}"
         for probe in node.probes
-        if (among is None or probe.name in among)
-        and not probe.can_tell
-        and (probe.has_hardware or probe.state is ProbeState.STARTING)
+        if not probe.can_tell and matters(probe) and (among is None or probe.name in among)
     ]
 
 

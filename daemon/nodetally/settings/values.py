@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import os
 import re
 from decimal import Decimal
 from pathlib import Path
@@ -73,7 +74,7 @@ def path(value: object) -> Path:
 
 def directory(value: object) -> Path:
     """A folder that exists."""
-    if not (found := path(value)).is_dir():
+    if not os.path.isdir(found := path(value)):
         raise ValueError(f"{found} is not a folder")
     return found
 

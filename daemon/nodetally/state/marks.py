@@ -1,13 +1,13 @@
 """Operators' marks. Each is a file of its own, so two commands never overwrite each other."""
 
 import contextlib
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from nodetally.state.files import CorruptError, NewerFormatError, read_record, write_record
 from nodetally.state.records import Mark
-from nodetally_probes.sysfs import list_names
 
 _NODE = "node"
 
@@ -18,6 +18,8 @@ class Marks:
 
     found: tuple[Mark, ...] = ()
     problems: tuple[str, ...] = ()
+    # File names by token.
+    files: dict[str, str] = field(default_factory=dict)
 
     def of(self, action: str) -> list[Mark]:
         """The marks of one kind."""
@@ -29,32 +31,51 @@ class Marks:
 
 
 def path_of(folder: Path, mark: Mark) -> Path:
-    """The file that holds a mark."""
-    return folder / f"{mark.action}-{quote(mark.device or _NODE, safe=':')}.json"
+    """Where a mark is written: by UUID if it can be, since another card may take the address."""
+    return folder / f"{mark.action}-{quote(mark.uuid or mark.device or _NODE, safe=':')}.json"
 
 
-def write(folder: Path, mark: Mark) -> None:
-    """Raises OSError, or NewerFormatError if a later release's mark is in the way."""
+def write(folder: Path, mark: Mark) -> Mark | None:
+    """Returns the mark that it replaced. Raises OSError or NewerFormatError."""
     folder.mkdir(parents=True, exist_ok=True)
+    replaced = None
     with contextlib.suppress(FileNotFoundError, CorruptError):
-        read_record(path_of(folder, mark), Mark)
+        replaced = read_record(path_of(folder, mark), Mark)
     write_record(path_of(folder, mark), mark)
+    return replaced
 
 
-def read(folder: Path) -> Marks:
-    """Read every mark. A cordon that cannot be read still holds, by the name of its file."""
-    found, problems = [], []
-    for name in list_names(folder):
+def remove(folder: Path, mark: Mark) -> None:
+    """Raises OSError."""
+    if name := read(folder).files.get(mark.token):
+        (folder / name).unlink(missing_ok=True)
+
+
+def read(folder: Path, last: Marks | None = None) -> Marks:
+    """Read every mark. What cannot be read stays as it `last` was, or holds by its file's name."""
+    last = last or Marks()
+    try:
+        names = sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return Marks()
+    except OSError as error:
+        return replace(last, problems=(f"{folder} cannot be read: {error.strerror}",))
+    earlier = {last.files[mark.token]: mark for mark in last.found}
+    by_file, problems = {}, []
+    for name in names:
         action, _, target = name.removesuffix(".json").partition("-")
         if action not in ("cordon", "pause", "clear") or not name.endswith(".json"):
             continue
         try:
-            found.append(read_record(folder / name, Mark))
+            by_file[name] = read_record(folder / name, Mark)
         except FileNotFoundError:
             pass
         except (OSError, CorruptError, NewerFormatError) as error:
             problems.append(f"{folder / name} cannot be read: {error}")
-            if action == "cordon":
+            if name in earlier:
+                by_file[name] = earlier[name]
+            elif action == "cordon":
                 device = None if target == _NODE else unquote(target)
-                found.append(Mark("cordon", name, device, reason="its mark cannot be read"))
-    return Marks(tuple(found), tuple(problems))
+                by_file[name] = Mark("cordon", name, device, device, "its mark cannot be read")
+    files = {mark.token: name for name, mark in by_file.items()}
+    return Marks(tuple(by_file.values()), tuple(problems), files)

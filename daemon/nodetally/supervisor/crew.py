@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from nodetally.supervisor.round import Round
 from nodetally.supervisor.seats import Seat, Seats
 from nodetally.supervisor.worker import KILL_WAIT_SECONDS, Worker
 from nodetally_probes.probe import Options
@@ -18,7 +19,15 @@ _ATTEMPTS_IF_KILLED = 3
 class Crew:
     """Starts and dismisses workers."""
 
-    def __init__(self, vendor: str, seats: Seats, on_event: Callable[[DeviceEvent], None]) -> None:
+    def __init__(
+        self,
+        vendor: str,
+        seats: Seats,
+        on_event: Callable[[DeviceEvent], None],
+        queue_seconds: float,
+    ) -> None:
+        """`queue_seconds` is how long others with a right to the seats may be using them."""
+        self._queue_seconds = queue_seconds
         self._vendor = vendor
         self._seats = seats
         self._on_event = on_event
@@ -36,7 +45,7 @@ class Crew:
             self._active.add(worker)
             self.starts += 1
             try:
-                opening = await worker.ask(options, deadline)
+                opening = await worker.ask(options, Round(deadline))
             except BaseException:
                 self.dismiss(worker)
                 raise
@@ -86,9 +95,13 @@ class Crew:
         return self.size() - len(self._active) + len(self.strangers())
 
     async def _wait_for_room(self) -> None:
-        give_up = time.monotonic() + STOP_GRACE_SECONDS + 2 * KILL_WAIT_SECONDS
+        give_up = (
+            time.monotonic() + STOP_GRACE_SECONDS + 2 * KILL_WAIT_SECONDS + self._queue_seconds
+        )
         while (lingering := self.lingering()) >= _MAX_LINGERING:
             if time.monotonic() >= give_up:
+                if self._queue_seconds and not any(seat.noted() for seat in self.strangers()):
+                    raise ProbeError(ProbeState.STARTING, "other commands are still probing")
                 raise ProbeError(ProbeState.STUCK, f"{lingering} workers cannot be killed")
             await asyncio.sleep(0.02)
 

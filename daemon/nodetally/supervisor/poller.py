@@ -27,7 +27,7 @@ from nodetally_probes.report import (
 
 _UNEXPLAINED_DEATHS = 3
 # After a round in which no device answered, how long the next may go before all are withdrawn.
-_BENEFIT_OF_DOUBT_SECONDS = 0.5
+_BENEFIT_OF_DOUBT_SECONDS = 0.7
 _UNREAD = Sighting(DeviceReport(Identity()))
 # When every device shows the same finding, it is the library's.
 _WHOLE_STATES = {
@@ -35,6 +35,10 @@ _WHOLE_STATES = {
     Finding.CRASHED: ProbeState.CRASHED,
     Finding.ACCESS_DENIED: ProbeState.ACCESS_DENIED,
 }
+# When a successor fails so, the devices may still work, and the old worker can tell.
+_UNCLEAR = (ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.STUCK, ProbeState.FAILED)
+
+_Succession = tuple[Worker | ProbeState, tuple[Function, ...]]
 
 
 class Poller:
@@ -60,6 +64,8 @@ class Poller:
         self._bus: tuple[Function, ...] = ()
         self._suspects = Suspects(crew, settings)
         self._worker: Worker | None = None
+        self._retired: Worker | None = None
+        self._successor: asyncio.Task[_Succession] | None = None
         self.report = VendorReport()
         for seat in crew.strangers():
             if noted := seat.noted():
@@ -91,37 +97,48 @@ class Poller:
             self._announce_sightings()
             self._suspects.retry_due(self._listing.slots, self._options)
 
-    async def renew(self, bus: tuple[Function, ...]) -> None:
-        """Replace a working worker. It serves events until its successor has polled."""
+    def renew(self, bus: tuple[Function, ...]) -> None:
+        """Have a successor opened in the background. It takes over at the first poll after that."""
+        if self._successor is None:
+            self._successor = asyncio.create_task(self._open_successor(bus))
+
+    async def _open_successor(self, bus: tuple[Function, ...]) -> _Succession:
         try:
-            successor = await self._open(self._settings.deadline)
+            return await self._open(), bus
         except ProbeError as error:
-            # These leave open whether the devices work, and the old worker can still tell.
-            unclear = (
-                ProbeState.TIMED_OUT,
-                ProbeState.CRASHED,
-                ProbeState.STUCK,
-                ProbeState.FAILED,
-            )
-            if error.state not in unclear:
-                self.drop_worker()
-                self.announce(error.state, str(error))
             self._options = replace(self._options, cautious=True)
+            return error.state, bus
+
+    def _hand_over(self) -> None:
+        if self._successor is None or not self._successor.done():
             return
-        old, self._worker, self._bus = self._worker, successor, bus
-        try:
-            await self.poll(bus)
-        finally:
-            self._crew.dismiss(old)
+        (outcome, bus), self._successor = self._successor.result(), None
+        if isinstance(outcome, Worker):
+            self._retire_worker()
+            self._worker, self._bus = outcome, bus
+        elif outcome not in _UNCLEAR:
+            # What a new process meets, a new job meets too, though the old worker still answers.
+            self.drop_worker()
+
+    def _retire_worker(self) -> None:
+        """Stop polling the main worker, but hear its events until the next has registered."""
+        self._crew.dismiss(self._retired)
+        self._retired, self._worker = self._worker, None
+        loop = asyncio.get_running_loop()
+        loop.call_later(self._settings.deadline, self._crew.dismiss, self._retired)
 
     def drop_worker(self) -> None:
         """Dismiss the main worker. The next poll starts another."""
         self._crew.dismiss(self._worker)
+        self._crew.dismiss(self._retired)
         self._worker = None
 
     async def release(self) -> None:
         """End every process, trials included."""
         self._suspects.stop_trials()
+        if self._successor:
+            self._successor.cancel()
+            self._successor = None
         self.drop_worker()
         await self._crew.dismiss_all()
 
@@ -129,19 +146,21 @@ class Poller:
         """Publish a state in which there are no sightings."""
         self._emit(replace(self.report, state=state, message=message, sightings=()))
 
-    async def _open(self, deadline: float) -> Worker:
+    async def _open(self) -> Worker:
         cautious = self._options.cautious or bool(self._suspects.conditions())
-        return await self._crew.open(replace(self._options, cautious=cautious), deadline)
+        options = replace(self._options, cautious=cautious)
+        return await self._crew.open(options, self._settings.init_deadline)
 
     async def _poll(self, bus: tuple[Function, ...]) -> None:
-        overlap, in_doubt, deaths = True, False, 0
+        self._hand_over()
+        last, deaths = Round(), 0
         while True:
             fresh = self._worker is None or self._worker.requests == 1
             if self._worker is None:
-                self._worker, self._bus = await self._open(self._settings.init_deadline), bus
-            worker = self._worker
-            before = self._listing
-            current = await self._ask(worker, overlap, in_doubt)
+                self._worker, self._bus = await self._open(), bus
+            worker, before = self._worker, self._listing
+            current = await self._ask(worker, last)
+            self._crew.dismiss(self._retired)
             if current.ended:
                 if not fresh and self._needs_second_opinion(current, before):
                     self.drop_worker()
@@ -149,34 +168,44 @@ class Poller:
                 self._absorb(current)
                 self._options = replace(self._options, worked_before=True)
                 return
-            self.drop_worker()
+            self._retire_worker()
             self._absorb(current)
             culprits = current.culprits()
             self._blame(culprits, current, worker)
             hung = current.timed_out and not current.garbled
-            if hung and (not culprits or (current.silent and in_doubt)):
+            if hung and (not current.in_flight or (current.silent and last.silent)):
                 message = f"no answer within {self._settings.deadline:g}s"
                 raise ProbeError(ProbeState.TIMED_OUT, message)
-            in_doubt = current.silent
-            if not culprits:
-                # If several devices were being read, reading one at a time names the culprit.
-                overlap = current.killed_from_outside or len(current.in_flight) < 2
-                if (deaths := deaths + 1) > _UNEXPLAINED_DEATHS:
-                    message = f"the worker keeps dying ({worker.cause_of_death()})"
-                    raise ProbeError(ProbeState.CRASHED, message)
-            elif self.report.state is ProbeState.OK and self._listing.slots == before.slots:
+            if not culprits and (deaths := deaths + 1) > _UNEXPLAINED_DEATHS:
+                message = f"the worker keeps dying ({worker.cause_of_death()})"
+                raise ProbeError(ProbeState.CRASHED, message)
+            if self.report.state is ProbeState.OK and self._listing.slots == before.slots:
                 # Do not sit on the news while the replacement starts.
                 self._announce_sightings()
+            last = current
 
-    async def _ask(self, worker: Worker, overlap: bool, in_doubt: bool) -> Round:
-        request = Poll(self._listing.slots, list(self._suspects.conditions()), overlap=overlap)
-        alarm = asyncio.get_running_loop().call_later(
-            _BENEFIT_OF_DOUBT_SECONDS, self.announce, ProbeState.TIMED_OUT, "no device answers"
+    async def _ask(self, worker: Worker, last: Round) -> Round:
+        """Run one round, in the light of the one that failed before it."""
+        settings = self._settings
+        # After a crash with several devices in flight, reading one at a time names the culprit.
+        ambiguous = len(last.in_flight) > 1 and not (last.timed_out or last.killed_from_outside)
+        request = Poll(
+            self._listing.slots,
+            skip=list(self._suspects.conditions()),
+            overlap=not ambiguous,
+            repeat_after=min(settings.interval, settings.deadline / 3),
         )
-        if not in_doubt:
-            alarm.cancel()
+        current = Round(settings.deadline, head_start=last.stalls())
+        if not last.silent:
+            return await worker.ask(request, current)
+
+        def withdraw_all() -> None:
+            if not current.answers:
+                self.announce(ProbeState.TIMED_OUT, "no device answers")
+
+        alarm = asyncio.get_running_loop().call_later(_BENEFIT_OF_DOUBT_SECONDS, withdraw_all)
         try:
-            return await worker.ask(request, self._settings.deadline)
+            return await worker.ask(request, current)
         finally:
             alarm.cancel()
 

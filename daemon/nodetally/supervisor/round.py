@@ -1,8 +1,11 @@
 """One poll as the daemon sees it, and whom to blame if it never ends."""
 
+import math
 import signal
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nodetally.supervisor.plausible import plausible
 from nodetally.supervisor.report import Sighting
@@ -11,44 +14,67 @@ from nodetally_probes.report import Identity, Listing
 
 # Sent by an operator or the out-of-memory killer: the device being read had no part in it.
 _OUTSIDE_SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+# Devices that stall this close together are waited for together.
+_TOGETHER_SECONDS = 0.6
+# The least that a device gets from a new worker, however long it stalled the last.
+_LEAST_SECONDS = 0.3
+
+
+class _Read(NamedTuple):
+    order: int
+    began_at: float
+    due_at: float
 
 
 @dataclass
 class Round:
     """What a worker has said since it was last asked."""
 
-    progress_at: float = field(default_factory=time.monotonic)
+    deadline: float = 0
+    # How long each slot stalled in the worker before this one, which counts against it.
+    head_start: Mapping[str, float] = field(default_factory=dict)
     listing: Listing | None = None
     identities: dict[str, Identity] = field(default_factory=dict)
     answers: dict[str, Sighting] = field(default_factory=dict)
-    # Slots begun and not answered, oldest first, each with its place in the order of beginning.
-    in_flight: dict[str, int] = field(default_factory=dict)
+    # Slots begun and not answered, oldest first.
+    in_flight: dict[str, _Read] = field(default_factory=dict)
     garbled: bool = False
     ended: bool = False
     timed_out: bool = False
     exit_status: int | None = None
+    stopped_at: float = math.inf
+    _progress_at: float = field(default_factory=time.monotonic)
     _begun: int = 0
     _latest_answered: int = 0
 
     def record(self, message: protocol.Message) -> None:
         """Take in one message."""
-        slots = self.listing.slots if self.listing else ()
+        slots, now = self.listing.slots if self.listing else (), time.monotonic()
         match message:
             case protocol.Listed(listing) if self.listing is None:
-                self.listing = listing
-                self.progress_at = time.monotonic()
-            # One slot may be begun twice; a worker that goes on beyond that earns no more time.
-            case protocol.Began(slot) if slot in slots and self._begun <= len(slots):
+                self.listing, self._progress_at = listing, now
+            case protocol.Began(slot) if slot in slots:
                 self._begun += 1
-                self.in_flight[slot] = self._begun
-                self.progress_at = time.monotonic()
+                used = 0 if slot in self.answers else self.head_start.get(slot, 0)
+                allowed = max(self.deadline - used, min(self.deadline, _LEAST_SECONDS))
+                self.in_flight[slot] = _Read(self._begun, now - used, now + allowed)
             case protocol.Identified(slot, identity) if slot in slots:
                 self.identities[slot] = identity
             case protocol.Answered(slot, report, failed) if slot in slots:
-                self._latest_answered = max(self._latest_answered, self.in_flight.pop(slot, 0))
-                self.answers[slot] = Sighting(plausible(report), time.monotonic(), failed)
+                if read := self.in_flight.pop(slot, None):
+                    self._latest_answered = max(self._latest_answered, read.order)
+                if slot not in self.answers:
+                    self._progress_at = now
+                self.answers[slot] = Sighting(plausible(report), now, failed)
             case protocol.Opened() | protocol.Ended():
                 self.ended = True
+
+    @property
+    def due_at(self) -> float:
+        """When to give up on the worker, unless it says more before then."""
+        dues = [read.due_at for read in self.in_flight.values()]
+        first = min(dues, default=self._progress_at + self.deadline)
+        return max((due for due in dues if due <= first + _TOGETHER_SECONDS), default=first)
 
     @property
     def killed_from_outside(self) -> bool:
@@ -60,12 +86,21 @@ class Round:
         """Whether several devices were asked and none answered."""
         return self.timed_out and not self.answers and len(self.in_flight) > 1
 
+    def stalls(self) -> dict[str, float]:
+        """How long each slot has stalled by its own fault.
+
+        If nothing begun after a slot got through, it may only be queued behind the first.
+        """
+        return {
+            slot: self.stopped_at - read.began_at
+            for place, (slot, read) in enumerate(self.in_flight.items())
+            if place == 0 or read.order < self._latest_answered
+        }
+
     def culprits(self) -> list[str]:
         """The slots that are surely at fault."""
-        stalled = [slot for slot in self.in_flight if slot not in self.answers]
-        if self.ended or self.garbled or self.killed_from_outside or not stalled:
+        if self.ended or self.garbled or self.killed_from_outside:
             return []
-        if not self.timed_out:
-            return stalled if len(self.in_flight) == 1 else []
-        # If nothing begun later got through, the rest may only be queued behind the first.
-        return stalled if self._latest_answered > self.in_flight[stalled[0]] else stalled[:1]
+        if self.timed_out:
+            return [s for s in self.stalls() if self.in_flight[s].due_at <= self.stopped_at]
+        return list(self.in_flight) if len(self.in_flight) == 1 else []

@@ -54,7 +54,7 @@ class Supervisor:
         self._changed = asyncio.Event()
         # Commands that probe for themselves are counted apart, so that they cannot crowd us out.
         seats = Seats(settings.state_folder, vendor if resident else f"{vendor}-command")
-        self._crew = Crew(vendor, seats, on_event)
+        self._crew = Crew(vendor, seats, on_event, 0 if resident else settings.deadline)
         options = Options(
             host_root=str(settings.host_root),
             settings=settings.probes.get(vendor, {}),
@@ -116,7 +116,7 @@ class Supervisor:
         if not (worn or unaware or outlook.troubled):
             renewals.reset()
         elif renewals.is_due() and (unaware or age > interval):
-            await self._poller.renew(outlook.cards)
+            self._poller.renew(outlook.cards)
             renewals.failed()
 
     async def _idle(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from nodetally.settings import Settings
 from nodetally.supervisor.backoff import Backoff
 from nodetally.supervisor.crew import Crew
+from nodetally.supervisor.round import Round
 from nodetally_probes.probe import Options
 from nodetally_probes.protocol import Poll
 from nodetally_probes.report import Condition, ProbeError
@@ -67,7 +68,7 @@ class Suspects:
             async with self._turns:
                 worker = await self._crew.open(options, self._settings.init_deadline)
                 suspect.occupied = worker.is_alive
-                trial = await worker.ask(request, self._settings.deadline)
+                trial = await worker.ask(request, Round(self._settings.deadline))
             # An error for an answer will do: the main worker can safely get that itself.
             if trial.ended and slot in trial.answers:
                 self._by_slot.pop(slot, None)

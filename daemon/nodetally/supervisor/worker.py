@@ -88,30 +88,30 @@ class Worker:
         """Whether the process still exists. Asking also reaps it."""
         return self._process.poll() is None
 
-    async def ask(self, request: object, deadline: float) -> Round:
+    async def ask(self, request: object, current: Round) -> Round:
         """Send a request and follow the answer until it ends, stalls or the worker dies.
 
         Raises ProbeError if the worker reports that the library has failed.
         """
-        current = self._round = Round()
+        self._round = current
         self.requests += 1
         with contextlib.suppress(BrokenPipeError):
             self._input.write(protocol.encode(request))
         while not (current.ended or self._hung_up or self._failure):
-            if time.monotonic() >= current.progress_at + deadline:
-                # If it was we who stalled, the answer is waiting in the pipe.
-                self._read_messages()
-                if not current.ended and time.monotonic() >= current.progress_at + deadline:
-                    current.timed_out = not self._hung_up and self.is_alive()
-                    break
-            else:
-                self._wake.clear()
-                wait = current.progress_at + deadline - time.monotonic()
-                timer = self._loop.call_later(wait, self._wake.set)
-                try:
-                    await self._wake.wait()
-                finally:
-                    timer.cancel()
+            if (wait := current.due_at - time.monotonic()) <= 0:
+                current.timed_out = self.is_alive()
+                break
+            self._wake.clear()
+            # A slot with a head start can bring the due time forward.
+            wait = min(wait, 0.05) if current.head_start else wait
+            timer = self._loop.call_later(wait, self._wake.set)
+            try:
+                await self._wake.wait()
+            finally:
+                timer.cancel()
+            # If it was we who stalled, the answer is waiting in the pipe.
+            self._read_messages()
+        current.stopped_at = time.monotonic()
         if self._failure:
             raise ProbeError(self._failure.state, self._failure.message)
         if not current.ended and not current.timed_out:

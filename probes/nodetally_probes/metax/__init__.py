@@ -97,15 +97,16 @@ class _Mxsml:
         self._api = api
         self._path = native.loaded_path("libmxsml")
         self._slots: tuple[str, ...] = ()
-        self._base_ids: dict[str, int] = {}
-        self._this_round: dict[str, DeviceReport] = {}
+        self._base_ids: dict[str | None, int] = {}
+        self._this_round: dict[int, tuple[str, DeviceReport]] = {}
         self._ecc: dict[int, tuple[float, dict[str, Any]]] = {}
 
     def listing(self) -> Listing:
         count = _whole(self._api, "mxSmlExDeviceGetCount")
         if not 0 <= count <= MAX_SLOTS:
             raise ProbeError(ProbeState.FAILED, f"libmxsml claims {count} devices")
-        self._slots = tuple(map(str, range(count)))
+        if count != len(self._slots):
+            self._slots, self._base_ids = tuple(map(str, range(count))), {}
         self._this_round = {}
         return Listing(
             self._slots,
@@ -146,35 +147,37 @@ class _Mxsml:
         )
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
-        address = identity.pci_address
-        if address is None or (card := self._card_at(address, int(slot))) is None:
-            return DeviceReport(identity)
+        if (count := base.call(self._library, "mxSmlGetDeviceCount")) is None:
+            return DeviceReport(identity)  # Only the package is here, and it has no readings.
+        card, address = self._find(identity, min(count, MAX_SLOTS))
+        identity = replace(identity, pci_address=address)
         # Each die or slice has a slot. The first speaks for the whole card, and the rest repeat it.
-        if address not in self._this_round:
-            self._this_round[address] = self._read_card(card, identity, int(slot))
-        return self._this_round[address]
+        first, report = self._this_round.get(card.device_id, (slot, None))
+        if report is None or first == slot:
+            report = self._read_card(card, identity, int(slot))
+            self._this_round[card.device_id] = slot, report
+        return report
 
-    def _card_at(self, address: str, index: int) -> base.Card | None:
-        """Find an address among the base API's ids, which need not match the extension's."""
-        count = min(base.call(self._library, "mxSmlGetDeviceCount") or 0, MAX_SLOTS)
+    def _find(self, identity: Identity, count: int) -> tuple[base.Card, str | None]:
+        """A device's id in the base API, which need not be the extension's, and its address."""
+        address, uuid = identity.pci_address, identity.uuid
         # The likeliest id comes first, so that no other card, which may be hung, is touched.
-        guess = self._base_ids.get(address, index * count // max(len(self._slots), 1))
+        by_index = (identity.index or 0) * count // len(self._slots)
+        guess = self._base_ids.get(address, by_index) if address else by_index
         taken = {number for known, number in self._base_ids.items() if known != address}
-        order = sorted(range(count), key=lambda number: (number in taken, abs(number - guess)))
-        failed = None
-        for number in order:
+        for number in sorted(range(count), key=lambda n: (n != guess, n in taken, abs(n - guess))):
             info = base.DeviceInfo()
-            if code := base.call(self._library, "mxSmlGetDeviceInfo", number, ctypes.byref(info)):
-                failed = code
-            elif pci.parse_address(native.text(info.address) or "") == address:
-                self._base_ids[address] = number
-                return base.Card(self._library, number)
-        if failed:
-            raise DeviceError(Finding.READ_FAILED, f"mxSmlGetDeviceInfo returned {failed}")
-        return None
+            if base.call(self._library, "mxSmlGetDeviceInfo", number, ctypes.byref(info)):
+                continue
+            found = pci.parse_address(native.text(info.address) or "")
+            if found == address if address else uuid in (None, native.text(info.uuid)):
+                self._base_ids[found] = number
+                return base.Card(self._library, number), found
+        raise DeviceError(Finding.READ_FAILED, "the base API does not know the device")
 
     def _read_card(self, card: base.Card, identity: Identity, index: int) -> DeviceReport:
         conditions = sensors.availability(card)
+        state_unread = bool(card.errors)
         readings = sensors.memory(card.get("MemoryInfo", base.Memory))
         if self._options.sensors:
             readings |= sensors.read(card)
@@ -199,8 +202,9 @@ class _Mxsml:
             else replace(identity, uuid=self._card_uuid(card), index=None),
             readings,
             tuple(conditions),
-            throttle,
-            None if parts is None else tuple(self._number(parts, index)),
+            unchecked=(Finding.UNAVAILABLE,) if state_unread else (),
+            throttle_reasons=throttle,
+            partitions=None if parts is None else tuple(self._number(parts, index)),
             unreadable_fields=len(card.errors),
         )
 

@@ -106,6 +106,8 @@ class _Nvml:
         if gpu.errors and all(value is None for value in readings.values()):
             raise DeviceError(Finding.READ_FAILED, f"every reading failed: {gpu.errors[-1]}")
         partitions = mig.instances(gpu, identity, self._options.root)
+        if gpu.denied and not partitions and all(value is None for value in readings.values()):
+            raise DeviceError(Finding.ACCESS_DENIED, "no reading is allowed")
         report = health.read(gpu, identity, fields, split=partitions is not None)
         readings |= report.readings
         readings |= pci.link_widths(

@@ -128,11 +128,17 @@ class Gpu:
 
     def fields(self, *ids: int) -> dict[int, Any]:
         """Those field values that the driver has, by id. Each carries its own return code."""
-        return {
-            field.fieldId: getattr(field.value, _UNION_MEMBERS[field.valueType])
-            for field in self.get("GetFieldValues", list(ids)) or ()
-            if field.nvmlReturn == 0 and field.valueType < len(_UNION_MEMBERS)
-        }
+        values = {}
+        for field in self.get("GetFieldValues", list(ids)) or ():
+            if field.nvmlReturn == 0 and field.valueType < len(_UNION_MEMBERS):
+                values[field.fieldId] = getattr(field.value, _UNION_MEMBERS[field.valueType])
+            elif field.nvmlReturn not in (*_NO_SUCH_FIELD, Code.NO_PERMISSION):
+                self.errors.append(f"GetFieldValues: code {field.nvmlReturn} for {field.fieldId}")
+        return values
+
+    def failed(self, *queries: str) -> bool:
+        """Whether a query whose name starts so gave an error, as opposed to being unsupported."""
+        return any(error.startswith(queries) for error in self.errors)
 
 
 def _raise_if_fatal(error: Any) -> None:

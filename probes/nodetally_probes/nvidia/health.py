@@ -43,6 +43,12 @@ _RECOVERY_ACTIONS = {
     6: Condition(Finding.RESET_REQUIRED, "recovery action: bus reset"),
     7: Condition(Finding.REBOOT_REQUIRED, "recovery action: reboot the system"),
 }
+# The queries behind the findings that take a device out.
+_SOURCES = {
+    "GetFieldValues": (Finding.RESET_REQUIRED, Finding.REBOOT_REQUIRED),
+    "GetRemappedRows": (Finding.REMAP_FAILED, Finding.REMAP_PENDING),
+    "GetGpuFabricInfo": (Finding.FABRIC_NOT_READY,),
+}
 
 
 def read(gpu: Gpu, identity: Identity, fields: dict[int, Any], split: bool) -> DeviceReport:
@@ -84,6 +90,12 @@ def read(gpu: Gpu, identity: Identity, fields: dict[int, Any], split: bool) -> D
             "links_up": sum(links) if links else None,
         },
         conditions=tuple(dict.fromkeys(conditions)),
+        unchecked=tuple(
+            finding
+            for query, findings in _SOURCES.items()
+            if gpu.failed(query)
+            for finding in findings
+        ),
         throttle_reasons=throttle,
         link_peers=tuple(sorted(filter(None, peers))),
         fabric_clique=(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nodetally_probes.nvidia import sensors
 from nodetally_probes.nvidia.gpu import Gpu
-from nodetally_probes.report import DeviceReport, Identity
+from nodetally_probes.report import DeviceError, DeviceReport, Finding, Identity
 from nodetally_probes.sysfs import read_text
 
 _MAX_SLOTS = 64
@@ -12,10 +12,9 @@ _MAX_SLOTS = 64
 
 def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] | None:
     """Every instance that can be seen; None if MIG is off."""
-    errors = len(gpu.errors)
     mode = gpu.get("GetMigMode")
     # Without the mode, instances still prove that the card is split.
-    in_doubt = len(gpu.errors) > errors or "nvmlDeviceGetMigMode" in gpu.denied
+    in_doubt = gpu.failed("GetMigMode") or "nvmlDeviceGetMigMode" in gpu.denied
     if not in_doubt and (mode is None or mode[0] != 1):
         return None
     found = []
@@ -29,6 +28,8 @@ def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] 
             # One that was destroyed just now answers nothing.
             if report.identity.uuid or report.readings:
                 found.append(report)
+    if gpu.failed("GetMaxMigDeviceCount", "GetMigDeviceHandleByIndex"):
+        raise DeviceError(Finding.READ_FAILED, "its MIG instances cannot be listed")
     return tuple(found) if found or not in_doubt else None
 
 

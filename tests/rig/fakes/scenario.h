@@ -4,6 +4,7 @@
  * `<scope>.fault.<function>` spoils one. The value is an error code, or:
  *   hang    block until the fault is removed     wedge  block for good
  *   lock    hang, and block all other calls too  crash  SIGSEGV
+ *   none    spare one function
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -101,7 +102,7 @@ static int fault_in(const char *scope, const char *function, char *fault) {
 static int suffer(const char *scope, const char *function) {
     char fault[16];
     int holding = 0;
-    while (fault_in(scope, function, fault)) {
+    while (fault_in(scope, function, fault) && strcmp(fault, "none")) {
         if (!strcmp(fault, "crash")) raise(SIGSEGV);
         while (!strcmp(fault, "wedge")) pause();
         if (atoi(fault)) return atoi(fault);
