@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 3
 
-.PHONY: run demo test test-integration chaos lint format docs pins clean
+.PHONY: run demo test test-integration test-systemd test-image wheel chaos lint format docs pins clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -18,6 +18,15 @@ test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
 test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
 	tests/rig/isolated $(BIN)/pytest -q tests/schedulers
+
+test-systemd: $(VENV)/.has-test build/debian  ## The hardened unit under real systemd, in qemu; as root
+	$(BIN)/pytest -q -s tests/system/test_systemd.py
+
+test-image: $(VENV)/.has-test build/debian  ## The Dockerfile, with buildah; as root
+	$(BIN)/pytest -q tests/system/test_image.py
+
+wheel: | $(BIN)/python  ## Build dist/nodetally-*.whl
+	$(BIN)/python -m pip wheel -q --no-deps -w dist .
 
 chaos: $(VENV)/.has-test  ## The long forms of the chaos and soak tests
 	CHAOS_STEPS=500 SOAK_POLLS=20000 $(BIN)/pytest -q -s tests/endurance
@@ -41,6 +50,13 @@ pins:  ## Refresh constraints.txt; needs uv
 
 clean:
 	rm -rf $(VENV) build dist
+
+build/debian:
+	rm -rf $@.partial
+	debootstrap --variant=minbase \
+		--include=systemd,systemd-sysv,dbus,udev,python3,python3-venv,curl,kmod,linux-image-cloud-amd64 \
+		bookworm $@.partial $(MIRROR)
+	mv $@.partial $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

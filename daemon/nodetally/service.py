@@ -3,19 +3,23 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
 import socket
+import ssl
+from functools import partial
 
 import uvloop
+from starlette.types import ASGIApp
 
-from nodetally import __version__, logs
+from nodetally import __version__, credentials, logs, systemd
 from nodetally.feature_file import keep_current
 from nodetally.settings import Settings
 from nodetally.state import presence
 from nodetally.tally import Tally
+from nodetally.web.access import TokenGuard
 from nodetally.web.app import create_app
-from nodetally.web.server import Server, listen
+from nodetally.web.limits import claim_descriptors
+from nodetally.web.server import listen, serve_http
 from nodetally.web.watch import MapWatch
 
 _log = logging.getLogger("nodetally")
@@ -23,20 +27,20 @@ _log = logging.getLogger("nodetally")
 
 def serve(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT. Raises SettingsError if the settings cannot be put to work."""
-    # Every watcher holds a descriptor, and the usual soft limit is 1,024.
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 16), most))
+    tls = credentials.for_server(settings)
     with listen(settings) as listener:
-        logs.configure(settings.demo)
+        logs.configure(settings)
         address = settings.listen._replace(port=listener.getsockname()[1])
-        url = f"http://{address.reachable()}"
+        url = f"{settings.scheme}://{address.reachable()}"
         with presence.claim(settings.state_folder, url) as owner:
-            _log.info("nodetally %s is listening on http://%s", __version__, address)
-            uvloop.run(_run(settings, listener, owner))
+            _log.info("nodetally %s is listening on %s://%s", __version__, settings.scheme, address)
+            uvloop.run(_run(settings, listener, tls, owner))
     _log.info("stopped")
 
 
-async def _run(settings: Settings, listener: socket.socket, owner: bool) -> None:
+async def _run(
+    settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, owner: bool
+) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -45,15 +49,22 @@ async def _run(settings: Settings, listener: socket.socket, owner: bool) -> None
     if not owner:
         warning = f"another daemon holds {settings.state_folder}; carrying on from memory"
         tally.ledger.warn("state folder", warning)
-    watch = MapWatch()
+    most_connections = claim_descriptors()
+    watch = MapWatch(most_connections)
     tally.ledger.listeners.append(watch.update)
-    # If either task fails, the daemon ends: a restart is better than a map that no one tends.
+    app: ASGIApp = create_app(tally, watch)
+    if settings.token_file:
+        app = TokenGuard(app, settings.token_file, partial(tally.ledger.warn, "token"))
+    # If any task fails, the daemon ends: a restart is better than a map that no one tends.
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(serve_http(app, listener, tls, most_connections, stopping))
         background = [tasks.create_task(tally.run())]
+        if "NOTIFY_SOCKET" in os.environ:
+            background.append(tasks.create_task(systemd.report(tally)))
         if settings.feature_file:
             background.append(tasks.create_task(keep_current(settings.feature_file, tally)))
-        tasks.create_task(Server(create_app(tally, watch), stopping).serve([listener]))
         await stopping.wait()
+        systemd.notify("STOPPING=1")
         watch.close()
         for task in background:
             task.cancel()

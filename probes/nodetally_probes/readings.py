@@ -40,5 +40,6 @@ READINGS = (
     Reading("pcie_link_width", "PCIe lanes in use.", 1, 32),
     Reading("pcie_link_width_max", "PCIe lanes that both card and slot allow.", 1, 32),
     Reading("pcie_replays", "PCIe packets sent again.", 0, _COUNT, counter=True),
+    Reading("persistence_mode", "1 if the driver stays loaded with no client.", 0, 1),
     Reading("links_up", "NVLink or MetaXLink ports that are up.", 0, 256),
 )

@@ -31,6 +31,9 @@ class Vendor:
     # device id, or a device id and a subsystem device id.
     classes: tuple[int, ...] = ()
     models: Mapping[int | tuple[int, int], Model] = field(default_factory=dict)
+    # Its kernel drivers, where their names are known, and patterns for its files below /dev.
+    drivers: tuple[str, ...] = ()
+    device_nodes: tuple[str, ...] = ()
     type_of: Callable[[str], str | None] = naming.unchanged
     # Further types that a device answers to, given its type and its memory.
     aliases: Callable[[str, int | None], tuple[str, ...]] = naming.no_aliases
@@ -78,6 +81,12 @@ class Vendor:
             found.setdefault(key, function)
         return tuple(found.values())
 
+    def is_driven(self, function: Function) -> bool:
+        """Whether a driver that can compute is bound to the card."""
+        return function.driver is not None and function.driver in (
+            self.drivers or [function.driver]
+        )
+
     def is_passed_through(self, function: Function) -> bool:
         """Whether the card is set aside for a virtual machine."""
         # Variant drivers such as nvgrace_gpu_vfio_pci do the same job as vfio-pci.
@@ -100,6 +109,8 @@ _TABLE = (
         resource="GPU",
         pci_vendor=0x10DE,
         classes=(VGA, CONTROLLER_3D),
+        drivers=("nvidia",),
+        device_nodes=("nvidiactl", "nvidia[0-9]*"),
         type_of=naming.nvidia_type,
         aliases=naming.nvidia_aliases,
         visibility_variables=("CUDA_VISIBLE_DEVICES",),
@@ -116,6 +127,7 @@ _TABLE = (
         resource="GPU",
         pci_vendor=0x9999,
         classes=(VGA, CONTROLLER_3D, OTHER_DISPLAY, ACCELERATOR),
+        device_nodes=("mxcd", "dri/renderD*"),
         visibility_variables=("MACA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         divisible=True,
         slurm_flags="nvidia_gpu_env",
@@ -141,6 +153,7 @@ _TABLE = (
             0x0075: Model("TPU v7x", 192 * _GIB),
             0x0076: Model("TPU v7x", 192 * _GIB),
         },
+        device_nodes=("accel[0-9]*", "vfio/*"),
         type_of=naming.tpu_type,
         visibility_variables=("TPU_VISIBLE_CHIPS",),
         ray_misdetects=True,

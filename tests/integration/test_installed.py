@@ -2,18 +2,12 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 
 from rig.daemon import run
 from rig.programs import REPOSITORY, job, output, program, prometheus
-
-
-def wheel(folder):
-    output(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY)
-    (built,) = folder.glob("nodetally-*.whl")
-    return built
+from rig.wheels import install, wheel
 
 
 def git_url(folder):
@@ -32,11 +26,8 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_installed_daemon_tells_prometheus_of_ten_gpus(host, serve, tmp_path, source):
     program("prometheus")
-    venv = tmp_path / "venv"
-    output(sys.executable, "-m", "venv", venv)
-    pins = REPOSITORY / "constraints.txt"
-    output(venv / "bin/pip", "install", "-q", "-c", pins, source(tmp_path / "source"))
-    installed = {"command": [venv / "bin/nodetally"], "cwd": tmp_path}
+    command = install(tmp_path / "venv", source(tmp_path / "source"))
+    installed = {"command": command, "cwd": tmp_path}
     gpus = host.add_nvidia(8, field91=18, throttle=1)
     host.add_metax(2)
 

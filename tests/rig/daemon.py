@@ -94,7 +94,7 @@ class View:
 class Daemon:
     """`nodetally serve`, on a port of the kernel's choosing."""
 
-    def __init__(self, host, env=(), command=COMMAND, cwd=None, client=(), **settings):
+    def __init__(self, host, env=(), command=COMMAND, cwd=None, client=(), before=None, **settings):
         self.host = host
         self.log_file = host.folder / f"daemon-{time.monotonic_ns()}.log"
         with self.log_file.open("w") as log:
@@ -104,6 +104,7 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 cwd=cwd,
+                preexec_fn=before,
             )
         eventually(lambda: "listening on" in self.log or self.process.poll() is not None)
         assert self.process.poll() is None, self.log

@@ -74,12 +74,14 @@ class Cluster:
     def start(self, *arguments):
         """Start the head, or after that another node."""
         role = ["--head", f"--port={self.port}", "--include-dashboard=false"]
-        role = [f"--address=127.0.0.1:{self.port}"] if self.size else role
+        role = [f"--address=127.0.0.2:{self.port}"] if self.size else role
+        # Ray lets a node join only with this on; given these addresses, it looks for no other.
+        env = {**self.env, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self.size else "0"}
         self.size += 1
         log = self.folder / f"node{self.size}.log"
-        common = ["--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--block"]
+        common = ["--node-ip-address=127.0.0.2", "--object-store-memory=100000000", "--block"]
         command = [*COMMAND, "ray-start", *role, *common, "--disable-usage-stats", *arguments]
-        process = self.stack.enter_context(running(log, *command, env=self.env))
+        process = self.stack.enter_context(running(log, *command, env=env))
         eventually(
             lambda: "Ray runtime started" in log.read_text() or process.poll() is not None, 90
         )
@@ -88,7 +90,7 @@ class Cluster:
 
     def ask(self, expression):
         """Evaluate an expression in a driver."""
-        address = f"127.0.0.1:{self.port}"
+        address = f"127.0.0.2:{self.port}"
         printed = output(
             sys.executable, "-c", DRIVER, address, expression, env=self.env, timeout=120
         )

@@ -203,3 +203,5 @@ def test_a_daemon_out_of_descriptors_forgets_neither_cordons_nor_the_host(host, 
     resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (3, 1024))
 
     daemon.until(lambda view: len(view.data["warnings"]) >= 2, lambda v: v.resources == before)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+    daemon.until(lambda view: not view.data["warnings"])

@@ -70,7 +70,7 @@ def test_a_newer_releases_files_are_left_untouched_and_its_cordon_holds(host, se
     cordoned, other = host.add_nvidia(2)
     host.state_dir.mkdir()
     files = [
-        host.state_dir / f"{name}.json" for name in ("state", "events", f"cordon-{cordoned.id}")
+        host.state_dir / f"{name}.json" for name in ("state", "events", f"cordon-{cordoned.uuid}")
     ]
     for file in files:
         file.write_text('{"format": 2, "cards": "in a new way"}')

@@ -8,7 +8,7 @@ import pytest
 from rig.daemon import eventually
 from rig.host import GIB
 from rig.names import NVIDIA_TYPES
-from rig.programs import free_port, output, program, running
+from rig.programs import REPOSITORY, free_port, output, program, running
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -132,3 +132,14 @@ def test_the_scheduler_places_pods_by_type_memory_and_share(api, host, cli):
 
     assert place(api, "first", wish, **share) == "large"
     assert place(api, "second", wish, **share) is None
+
+
+def test_the_api_server_accepts_the_daemonset(api):
+    manifest = (REPOSITORY / "config/daemonset.yaml").read_text()
+    path = "/apis/apps/v1/namespaces/kube-system/daemonsets?dryRun=All&fieldValidation=Strict"
+
+    def post(text):
+        return api.post(path, content=text, headers={"Content-Type": "application/yaml"})
+
+    assert accepted(post(manifest))["kind"] == "DaemonSet"
+    assert post(manifest.replace("livenessProbe", "livenessProb")).status_code == 400

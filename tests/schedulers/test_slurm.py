@@ -134,12 +134,11 @@ def test_slurm_accepts_odd_types_mig_and_a_fraction(host, cli, slurm):
 
     run = slurm(cli("export", "slurm", limits__GPU="2.5").stdout)
 
-    assert run("sinfo", "-ho", "%G").split(",") == [
-        "gpu:h100-mig-1g.10gb-me:1",
-        "gpu:h100-mig-3g.40gb:1",
-        "gpu:titan-x-pascal:1",
-        "shard:h100-mig-1g.10gb-me:10",
-        "shard:h100-mig-3g.40gb:10",
-        "shard:titan-x-pascal:5",
-    ]
-    assert run("srun", "--gres=gpu:titan-x-pascal:1", "echo", "ran") == "ran"
+    # sinfo shows the shards of one type only, so ask for each.
+    for type, shards in [
+        ("h100-mig-1g.10gb-me", 10),
+        ("h100-mig-3g.40gb", 10),
+        ("titan-x-pascal", 5),
+    ]:
+        for gres in (f"gpu:{type}:1", f"shard:{type}:{shards}"):
+            assert run("srun", f"--gres={gres}", "echo", "ran") == "ran"

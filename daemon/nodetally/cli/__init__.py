@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nodetally import __version__
-from nodetally.cli import marking, ray_start, reading, scheduling, serving
+from nodetally.cli import doctor, installing, marking, ray_start, reading, scheduling, serving
 from nodetally.cli.invocation import with_settings
 
 app = typer.Typer(
@@ -42,13 +42,14 @@ def _root(
 
 
 _COMMANDS = {
-    "Run": (serving.serve, serving.check_config),
-    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit),
+    "Run": (serving.serve, serving.check_config, installing.install),
+    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit, doctor.doctor),
     "Operate": (marking.cordon, marking.uncordon, marking.clear, marking.pause, marking.resume),
 }
 for _panel, _functions in _COMMANDS.items():
     for _function in _functions:
         app.command(rich_help_panel=_panel)(with_settings(_function))
+app.command(rich_help_panel="Run")(installing.uninstall)
 
 _export = typer.Typer(no_args_is_help=True, help="Print the node in a scheduler's own format.")
 _export.command("ray")(with_settings(scheduling.export_ray))

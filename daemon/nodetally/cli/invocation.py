@@ -1,10 +1,11 @@
 """What every command shares: the settings' flags, messages, and errors as exit statuses."""
 
+import contextlib
 import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -36,6 +37,7 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
     "host_root": (str, "FOLDER", "Read sys/, proc/ and dev/ below this."),
     "state_dir": (str, "FOLDER", "Where state and marks are kept."),
     "exclude": (list[str], "DEVICE", "A UUID or PCI address not to offer."),
+    "token_file": (str, "FILE", "The bearer token to ask for, or to send."),
     "demo": (bool, "", "Simulate a node with six GPUs."),
     "set": (list[str], "KEY=VALUE", "Any setting, as in `limits.GPU=400m`."),
 }
@@ -64,18 +66,25 @@ def seconds(flag: str, text: str, most: float = 30 * 86400) -> float:
     return amount
 
 
+@contextlib.contextmanager
+def exit_statuses() -> Iterator[None]:
+    """Turn our errors into messages and exit statuses."""
+    try:
+        yield
+    except (SettingsError, RefusedError) as error:
+        fail(Status.USAGE, *error.args)
+    except CannotTellError as error:
+        fail(Status.CANNOT_TELL, str(error))
+
+
 def with_settings(function: Callable[..., None]) -> Callable[..., None]:
     """Give a command the settings' flags in place of its first parameter, a `Loaded`."""
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _FLAGS}
-        try:
+        with exit_statuses():
             function(_load(given), **arguments)
-        except (SettingsError, RefusedError) as error:
-            fail(Status.USAGE, *error.args)
-        except CannotTellError as error:
-            fail(Status.CANNOT_TELL, str(error))
 
     own = list(inspect.signature(function).parameters.values())[1:]
     parameters = own + [_parameter(name, *details) for name, details in _FLAGS.items()]

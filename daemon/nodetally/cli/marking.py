@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from nodetally.cli.client import NobodyThereError
 from nodetally.cli.invocation import Url, fail, say, seconds
-from nodetally.cli.source import NoDaemonError, Source
+from nodetally.cli.source import Source
 from nodetally.model import Device, Node
 from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
 from nodetally.settings import Loaded
@@ -139,7 +140,7 @@ class _Desk:
         try:
             self.node = self._source.ask_when_started()
         except CannotTellError as error:
-            if url or presence.is_running(self.folder) or not isinstance(error, NoDaemonError):
+            if url or presence.is_running(self.folder) or not isinstance(error, NobodyThereError):
                 self._trouble = error
 
     def find(self, target: str | None) -> Device | None:

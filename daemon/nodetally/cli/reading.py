@@ -2,7 +2,8 @@
 
 import json
 import time
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 import typer
 
@@ -58,14 +59,20 @@ def check(
     raise typer.Exit(status)
 
 
+class Goal(StrEnum):
+    """What to wait for."""
+
+    ALIVE = "alive"
+    READY = "ready"
+    HEALTHY = "healthy"
+
+
 def wait(
     loaded: Loaded,
     goal: Annotated[
-        Literal["ready", "healthy"],
-        typer.Option(
-            "--for", help="`ready`: every probe has fresh data. `healthy`: `check` passes."
-        ),
-    ] = "ready",
+        Goal,
+        typer.Option("--for", help="`/healthz` passes, `/readyz` passes, or `check` passes."),
+    ] = Goal.READY,
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="Give up after this.")] = "60s",
     url: Url = None,
     local: Local = False,
@@ -77,16 +84,22 @@ def wait(
         # Anew each time: the daemon may start while we wait.
         source = Source(loaded, url, local)
         try:
-            node = source.node(left)
+            if not (obstacle := _obstacle(source, goal, left)):
+                return
+            status = Status.NO
         except CannotTellError as error:
             # A last attempt that the timeout cut short says less than the one before it.
             if time.monotonic() < give_up or status is Status.CANNOT_TELL:
                 status, obstacle = Status.CANNOT_TELL, str(error)
-        else:
-            result = verdict.check(node)
-            unfit = result.line if goal == "healthy" and result.status else ""
-            status, obstacle = Status.NO, unfit or ", ".join(verdict.gaps(node))
-            if not obstacle:
-                return
         time.sleep(max(min(0.1 if source.asks_daemon else 1, give_up - time.monotonic()), 0))
     fail(status, f"not {goal} after {timeout}: {obstacle}")
+
+
+def _obstacle(source: Source, goal: Goal, patience: float) -> str:
+    if goal is Goal.ALIVE:
+        return "" if source.is_alive(patience) else "the poll loop has stalled"
+    node = source.node(patience)
+    if goal is Goal.READY:
+        return ", ".join(verdict.gaps(node))
+    status, line = verdict.check(node)
+    return line if status else ""

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from decimal import Decimal
 
+from nodetally import credentials
 from nodetally.cli.invocation import say
 from nodetally.quantity import plain
 from nodetally.settings import Loaded
@@ -20,6 +21,7 @@ def serve(loaded: Loaded) -> None:
 
 def check_config(loaded: Loaded) -> None:
     """Check the settings, and print each value with where it came from."""
+    credentials.for_server(loaded.settings)
     lines = [(_assignment(keys, value), keys) for keys, value in _leaves(dict(loaded.settings))]
     width = min(max(len(line) for line, _ in lines), 60)
     for line, keys in lines:

@@ -1,14 +1,14 @@
 """Where a command gets the node from: the running daemon, or a look of its own."""
 
-import http.client
 import json
 import os
 import time
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from nodetally import wire
+from nodetally.cli.client import get
+from nodetally.credentials import client_context, read_token
 from nodetally.model import Node
 from nodetally.outputs.verdict import CannotTellError, RefusedError
 from nodetally.settings import Loaded, Settings
@@ -17,11 +17,6 @@ from nodetally_probes.vendors import VENDORS
 
 # Well inside the 5 s that Slurm's NHC allows a check.
 ANSWER_SECONDS = 3.0
-_MAX_REPLY_BYTES = 64 << 20
-
-
-class NoDaemonError(CannotTellError):
-    """Nothing listens at the daemon's address."""
 
 
 class StartingError(CannotTellError):
@@ -39,9 +34,9 @@ class Source:
         # A demo that has ended is no daemon that should be there.
         expected = presence.is_running(folder) if self.settings.demo else presence.was_used(folder)
         self.asks_daemon = url is not None or (expected and not local)
-        self.is_remote = url is not None
+        self._own = url is None
         recorded = None if ("listen",) in loaded.origins else presence.last_url(folder)
-        self.url = url or recorded or f"http://{self.settings.listen.reachable()}"
+        self.url = url or recorded or f"{self.settings.scheme}://{self.settings.listen.reachable()}"
 
     def node(self, patience: float | None = None) -> Node:
         """The node as this command should see it. Raises CannotTellError.
@@ -100,25 +95,16 @@ class Source:
             detail = "it does not seem to be nodetally"
         raise CannotTellError(f"{self.url} answered {status}: {detail}")
 
+    def is_alive(self, timeout: float) -> bool:
+        """Whether the daemon's loop is turning."""
+        return self._get("/healthz", timeout)[0] == 200
+
     def _get(self, path: str, timeout: float) -> tuple[int, bytes]:
-        # http.client knows nothing of proxy variables, which must not divert a local request.
-        try:
-            parts = urlsplit(self.url)
-            if parts.scheme != "http" or not parts.hostname:
-                raise ValueError("it must begin with http://")
-            connection = http.client.HTTPConnection(parts.hostname, parts.port, timeout=timeout)
-        except (ValueError, http.client.InvalidURL) as error:
-            raise RefusedError(f"--url: {self.url!r} is not a daemon's URL: {error}") from None
-        try:
-            connection.request("GET", parts.path.rstrip("/") + path)
-            response = connection.getresponse()
-            return response.status, response.read(_MAX_REPLY_BYTES)
-        except (OSError, UnicodeError, http.client.HTTPException) as error:
-            kind = NoDaemonError if isinstance(error, ConnectionRefusedError) else CannotTellError
-            cause = getattr(error, "strerror", None) or error
-            raise kind(f"no answer from the daemon at {self.url}: {cause}") from None
-        finally:
-            connection.close()
+        settings = self.settings
+        headers = {}
+        if settings.token_file and path != "/healthz":
+            headers["Authorization"] = f"Bearer {read_token(settings.token_file).decode()}"
+        return get(self.url, path, timeout, headers, lambda: client_context(settings, self._own))
 
 
 def _follow_demo(settings: Settings) -> Settings:

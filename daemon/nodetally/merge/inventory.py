@@ -208,14 +208,14 @@ class _Inventory:
 
     def add_rest_of_memory(self) -> None:
         """A stored card that nothing accounts for is missing, unless it can be explained."""
-        doubtful = []
+        doubtful, excused = [], 0
         set_aside = sum(not known.ours for known in self._known)
         for known in list(self._unclaimed):
             bus_can_tell = self._host.bus_readable and known.pci_device is not None
             same_boot = known.boot_id == self._boot_id
             if not known.ours or known.parent in self._bus or self._left_with_container(known):
                 # Virtual functions come and go as their card is set up.
-                self._known.remove(known)
+                excused += known.ours
             elif not (self._answered or bus_can_tell):
                 self._add_recalled(known, Standing.UNASKED)
             elif not (same_boot and self._answered):
@@ -226,7 +226,7 @@ class _Inventory:
         doubtful.sort(key=lambda known: known.id in self.cards)
         ours = sum(card.standing.is_ours for card in self.cards.values())
         newly_set_aside = max(len(self.cards) - ours - set_aside, 0)
-        shortfall = sum(known.ours for known in self._known) - ours - newly_set_aside
+        shortfall = sum(known.ours for known in self._known) - excused - ours - newly_set_aside
         # Which card it is, the library may say in a moment.
         starting = self._report.state is ProbeState.STARTING
         for known in doubtful[: max(shortfall, 0)]:

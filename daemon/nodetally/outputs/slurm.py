@@ -115,7 +115,6 @@ def _shards(
     lines = []
     for number, gpu in enumerate(gpus):
         if (count := min(each, total - number * each)) > 0:
-            # Without a type, Slurm keeps only the shards of the first type on a mixed node.
             counts[":".join(filter(None, ("shard", _type(gpu))))] += count
             typed = f" Type={_type(gpu)}" if gpu.type else ""
             # The last file is the one that sets a MIG instance apart.

@@ -14,6 +14,12 @@ from nodetally.text import suggest
 
 SYSTEM_STATE_DIR = Path("/var/lib/nodetally")
 
+_NEEDS = {
+    "tls_key_file": "tls_cert_file",
+    "tls_client_ca_file": "tls_cert_file",
+    "client_key_file": "client_cert_file",
+}
+
 _Duration = Annotated[float, PlainValidator(values.duration)]
 _Path = Annotated[Path, PlainValidator(values.path)]
 
@@ -77,7 +83,17 @@ class Settings(BaseModel):
     state_dir: _Path = Field(default_factory=_default_state_dir)
     exclude: Annotated[tuple[str, ...], PlainValidator(values.device_names)] = ()
     feature_file: _Path | None = None
+    log_format: Literal["text", "json"] = "text"
     demo: bool = False
+
+    token_file: _Path | None = None
+    tls_cert_file: _Path | None = None
+    tls_key_file: _Path | None = None
+    tls_client_ca_file: _Path | None = None
+    # For commands.
+    ca_file: _Path | None = None
+    client_cert_file: _Path | None = None
+    client_key_file: _Path | None = None
 
     limits: Annotated[dict[str, Decimal], _table(values.detected_amount)] = _empty()
     resources: Annotated[dict[str, Decimal], _table(values.custom_amount)] = _empty()
@@ -93,10 +109,18 @@ class Settings(BaseModel):
         if self.max_age <= self.interval:
             cause = f"it must be longer than interval ({self.interval:g}s), or data is never fresh"
             raise EntryError(("max_age",), cause)
+        for name, needs in _NEEDS.items():
+            if getattr(self, name) and not getattr(self, needs):
+                raise EntryError((name,), f"it has no effect without {needs}")
         known = (*values.DETECTED_RESOURCES, *self.resources)
         for name in self.reserved.keys() - set(known):
             raise EntryError(("reserved", name), f"no such resource; {suggest(name, known)}")
         return self
+
+    @property
+    def scheme(self) -> str:
+        """How the daemon is spoken to."""
+        return "https" if self.tls_cert_file else "http"
 
     @property
     def state_folder(self) -> Path:

@@ -117,7 +117,9 @@ def _leaves(table: dict[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, obj
 
 def _variable_keys(name: str, value: str, existing: dict[str, Any]) -> Keys | None:
     """`NODETALLY_LIMITS__GPU` is `("limits", "GPU")`. An empty variable counts as unset."""
-    if not name.startswith(_PREFIX) or name == f"{_PREFIX}CONFIG" or not value:
+    # A template that lost its token's path must not come to mean "open".
+    unset = not value and not name.startswith((f"{_PREFIX}TOKEN", f"{_PREFIX}TLS"))
+    if not name.startswith(_PREFIX) or name == f"{_PREFIX}CONFIG" or unset:
         return None
     first, *rest = name.removeprefix(_PREFIX).split("__")
     if first.lower() not in Settings.model_fields:

@@ -31,6 +31,7 @@ def claim(folder: Path, url: str) -> Iterator[bool]:
             time.sleep(0.005)
         if ours:
             with contextlib.suppress(OSError):
+                os.fchmod(descriptor, 0o644)
                 os.ftruncate(descriptor, 0)
                 os.write(descriptor, f"{url}\n".encode())
         yield ours

@@ -33,6 +33,7 @@ class Crew:
         self._on_event = on_event
         self._active: set[Worker] = set()
         self._dismissed: set[Worker] = set()
+        self._retired: Worker | None = None
         self._stops: set[asyncio.Task[None]] = set()
         self.starts = 0
         self.garbled_lines = 0
@@ -69,6 +70,17 @@ class Crew:
             self._stops.add(task)
             task.add_done_callback(self._stops.discard)
 
+    def retire(self, worker: Worker | None, seconds: float) -> None:
+        """Keep a worker that is no longer polled for a while, to hear its events."""
+        self.dismiss_retired()
+        self._retired = worker
+        asyncio.get_running_loop().call_later(seconds, self.dismiss, worker)
+
+    def dismiss_retired(self) -> None:
+        """Stop the retired worker, if there is one."""
+        self.dismiss(self._retired)
+        self._retired = None
+
     async def dismiss_all(self) -> None:
         """Stop every worker, and wait for as long as that may take."""
         for worker in list(self._active):
@@ -95,6 +107,9 @@ class Crew:
         return self.size() - len(self._active) + len(self.strangers())
 
     async def _wait_for_room(self) -> None:
+        if self.lingering():
+            # It may turn out to be the second that cannot be killed.
+            self.dismiss_retired()
         give_up = (
             time.monotonic() + STOP_GRACE_SECONDS + 2 * KILL_WAIT_SECONDS + self._queue_seconds
         )

@@ -64,7 +64,6 @@ class Poller:
         self._bus: tuple[Function, ...] = ()
         self._suspects = Suspects(crew, settings)
         self._worker: Worker | None = None
-        self._retired: Worker | None = None
         self._successor: asyncio.Task[_Succession] | None = None
         self.report = VendorReport()
         for seat in crew.strangers():
@@ -122,15 +121,13 @@ class Poller:
 
     def _retire_worker(self) -> None:
         """Stop polling the main worker, but hear its events until the next has registered."""
-        self._crew.dismiss(self._retired)
-        self._retired, self._worker = self._worker, None
-        loop = asyncio.get_running_loop()
-        loop.call_later(self._settings.deadline, self._crew.dismiss, self._retired)
+        self._crew.retire(self._worker, self._settings.deadline)
+        self._worker = None
 
     def drop_worker(self) -> None:
         """Dismiss the main worker. The next poll starts another."""
         self._crew.dismiss(self._worker)
-        self._crew.dismiss(self._retired)
+        self._crew.dismiss_retired()
         self._worker = None
 
     async def release(self) -> None:
@@ -160,7 +157,7 @@ class Poller:
                 self._worker, self._bus = await self._open(), bus
             worker, before = self._worker, self._listing
             current = await self._ask(worker, last)
-            self._crew.dismiss(self._retired)
+            self._crew.dismiss_retired()
             if current.ended:
                 if not fresh and self._needs_second_opinion(current, before):
                     self.drop_worker()

@@ -16,6 +16,7 @@ from nodetally.outputs import metrics
 from nodetally.outputs.verdict import CannotTellError, gaps
 from nodetally.tally import Tally
 from nodetally.web import problems, scheduling
+from nodetally.web.access import OPEN_PATHS
 from nodetally.web.cache import RenderCache
 from nodetally.web.problems import documented
 from nodetally.web.watch import MAX_WAIT_SECONDS, MapWatch
@@ -179,4 +180,15 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
             raise CannotTellError(", ".join(missing))
         return reply(wire.dump(Fine("ok", simulated)))
 
+    if tally.settings.token_file:
+        _document_token(app)
     return app
+
+
+def _document_token(app: FastAPI) -> None:
+    schema = app.openapi()
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in schema["paths"].items():
+        if path not in OPEN_PATHS:
+            operations["get"]["security"] = [{"token": []}]
+            operations["get"]["responses"]["401"] = documented(e401="No valid token.")[401]

@@ -1,14 +1,18 @@
-"""Listening, and running uvicorn on our own loop and signals."""
+"""Listening, and running uvicorn's HTTP protocol on our own loop.
+
+uvicorn's `Server` is not used: it takes over the signals, and wakes ten times a second.
+"""
 
 import asyncio
-import contextlib
 import socket
-from collections.abc import Iterator
+import ssl
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.server import ServerState
 
 from nodetally.settings import Settings, SettingsError
+from nodetally.web.limits import IDLE_SECONDS, SLOW_SECONDS, BoundedProtocol, Lobby
 
 _BACKLOG = 4096
 _DRAIN_SECONDS = 1
@@ -29,32 +33,38 @@ def listen(settings: Settings) -> socket.socket:
         raise SettingsError(f"listen: cannot listen on {settings.listen}: {cause}") from None
 
 
-class Server(uvicorn.Server):
-    """uvicorn, less its signal handlers and its ten wake-ups a second."""
-
-    def __init__(self, app: ASGIApp, stopping: asyncio.Event) -> None:
-        super().__init__(
-            uvicorn.Config(
-                app,
-                http="httptools",
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                # Anything lower logs each malformed request, which lets a client fill the journal.
-                log_level="error",
-                access_log=False,
-                proxy_headers=False,
-                server_header=False,
-                date_header=False,
-                backlog=_BACKLOG,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
-            )
-        )
-        self._stopping = stopping
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-    async def main_loop(self) -> None:
-        await self._stopping.wait()
+async def serve_http(
+    app: ASGIApp,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    most_connections: int,
+    stopping: asyncio.Event,
+) -> None:
+    """Serve until `stopping` is set, then give the requests under way a moment to end."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        # Anything lower logs each malformed request, which lets a client fill the journal.
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        timeout_keep_alive=IDLE_SECONDS,
+    )
+    state, lobby = ServerState(), Lobby(most_connections)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: BoundedProtocol(lobby, config=config, server_state=state, app_state={}),
+        sock=listener,
+        backlog=_BACKLOG,
+        ssl=tls,
+        ssl_handshake_timeout=SLOW_SECONDS if tls else None,
+        ssl_shutdown_timeout=SLOW_SECONDS if tls else None,
+    )
+    await stopping.wait()
+    server.close()
+    for connection in list(state.connections):
+        connection.shutdown()
+    if state.tasks:
+        await asyncio.wait(state.tasks, timeout=_DRAIN_SECONDS)

@@ -15,8 +15,9 @@ MAX_WATCHERS = 8192
 class MapWatch:
     """Follows the ledger, and wakes every watcher when the map changes."""
 
-    def __init__(self, most_watchers: int = MAX_WATCHERS) -> None:
-        self._most = most_watchers
+    def __init__(self, most_connections: int) -> None:
+        # Some connections are always left for scrapes.
+        self._most = min(MAX_WATCHERS, most_connections * 7 // 8)
         self._map: ResourceMap | None = None
         self._watchers: set[asyncio.Future[None]] = set()
         self._closed = False

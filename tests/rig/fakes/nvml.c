@@ -71,6 +71,7 @@ int nvmlDeviceGetIndex(Gpu gpu, unsigned *out) {
 
 STRING(GetName, "name")
 STRING(GetUUID, "uuid")
+NUMBER(GetPersistenceMode, unsigned, "persistence")
 NUMBER(GetMinorNumber, unsigned, "minor")
 NUMBER(GetPowerUsage, unsigned, "power_mw")
 NUMBER(GetEnforcedPowerLimit, unsigned, "power_limit_mw")

@@ -1,0 +1,59 @@
+"""`doctor`."""
+
+import json
+import os
+import platform
+from dataclasses import asdict
+
+import typer
+
+from nodetally import __version__, wire
+from nodetally.cli.invocation import Json, Local, Url
+from nodetally.cli.reading import node_or_look
+from nodetally.cli.source import Source
+from nodetally.outputs.verdict import CannotTellError, Status
+from nodetally.settings import Loaded
+
+_COLOURS = {"ok": "green", "note": "yellow", "problem": "bold red"}
+
+
+def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local = False) -> None:
+    """Find out why the node shows no GPUs, or too few. Exit 1 if there is a problem."""
+    import asyncio
+
+    from nodetally.host.watch import HostWatch
+    from nodetally.outputs.diagnosis import diagnose
+
+    source = Source(loaded, url, local)
+    node, host = node_or_look(source), HostWatch(source.settings)
+    asyncio.run(host.refresh())
+    if host.facts is None:
+        raise CannotTellError(*host.problems)
+    findings = list(diagnose(node, host.facts, source.settings, os.environ))
+    versions = {
+        "nodetally": __version__,
+        "python": platform.python_version(),
+        "kernel": platform.release(),
+    }
+    if as_json:
+        # Settings hold the paths of secrets, never the secrets; no other variable is included.
+        settings = json.loads(json.dumps(dict(loaded.settings), default=str))
+        report = {
+            "versions": versions,
+            "findings": list(map(asdict, findings)),
+            "settings": settings,
+        }
+        print(json.dumps({**report, "node": wire.as_data(node)}, indent=2))
+    else:
+        from nodetally.cli import tables
+
+        rows: list[list[object]] = []
+        for finding in findings:
+            rows.append(
+                [tables.text(finding.level, _COLOURS[finding.level]), finding.subject, finding.text]
+            )
+            rows += [["", "", f"Next: {finding.next_step}"]] if finding.next_step else []
+        heading = ", ".join(f"{name} {version}" for name, version in versions.items())
+        tables.console().print(tables.text(heading), tables.table("LEVEL SUBJECT FINDING", rows))
+    if any(finding.level == "problem" for finding in findings):
+        raise typer.Exit(Status.NO)

@@ -1,0 +1,73 @@
+#!/bin/bash
+# Runs inside the virtual machine, as root. Each `passed` line is a claim that the test looks for.
+set -eu
+trap 'echo "failed: $BASH_COMMAND"; journalctl -u nodetally -n 40 --no-pager' ERR
+passed() { echo "passed: $*"; }
+unit() { systemctl show nodetally --value -p "$1"; }
+offers() { curl -fsS http://127.0.0.1:24790/v1/resources 2>/dev/null | grep -q "\"allocatable\":{[^}]*\"GPU\":$1,"; }
+restarted() { [ "$(unit NRestarts)" = 1 ]; }
+within() {
+    local end=$((SECONDS + $1))
+    shift
+    until "$@"; do
+        [ $SECONDS -lt $end ] || return 1
+        sleep 1
+    done
+}
+export PIP_NO_INDEX=1 PIP_FIND_LINKS=/srv/wheels PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin
+mkdir -p /etc/systemd/system/nodetally.service.d
+cat >/etc/systemd/system/nodetally.service.d/fake.conf <<END
+[Service]
+Environment=LD_LIBRARY_PATH=/srv/fake/lib FAKE_NVML=/srv/fake/nvml.scenario
+END
+# Stands in for the tool that creates the device nodes, and then hangs.
+printf '#!/bin/sh\nid -u >/run/nvidia-smi-ran-as\n[ -e /run/once ] || { touch /run/once; sleep 999; }\n' >/usr/bin/nvidia-smi
+chmod +x /usr/bin/nvidia-smi
+
+python3 -m venv /opt/nodetally
+/opt/nodetally/bin/pip install -q /srv/wheels/nodetally-*.whl
+/opt/nodetally/bin/nodetally install
+within 120 offers 4
+systemctl status nodetally --no-pager | grep 'Status: "OK: GPU 4/4 (H100)"'
+[ "$(stat -c %U "/proc/$(unit MainPID)")" = nodetally ]
+grep -q 'Seccomp:.2' "/proc/$(unit MainPID)/status"
+[ "$(cat /run/nvidia-smi-ran-as)" = 0 ]
+passed "hardened and serving"
+
+memory=$(($(awk '/^MemTotal/ {print $2}' /proc/meminfo) * 1024))
+[ "$memory" -gt "$(unit MemoryMax)" ]
+curl -fsS http://127.0.0.1:24790/v1/resources | grep -q "\"capacity\":{\"CPU\":2,\"memory\":$memory,"
+passed "the host's size, not the unit's"
+
+pid=$(unit MainPID)
+cp /srv/fake/nvml.scenario /srv/fake/good
+printf '\ncard2.fault=hang\n' | cat /srv/fake/good - >/srv/fake/next && mv /srv/fake/next /srv/fake/nvml.scenario
+within 120 offers 3
+# Longer than the watchdog's period, in which nothing may happen.
+if within 45 restarted; then false; fi
+[ "$(unit MainPID)" = "$pid" ]
+journalctl -u nodetally -p warning -o cat | grep '^device .* unhealthy (timed_out)'
+mv /srv/fake/good /srv/fake/nvml.scenario
+within 180 offers 4
+passed "a hung GPU restarts nothing"
+
+(umask 077 && nodetally cordon 0000:18:00.0 --reason test)
+offers 3
+kill -STOP "$pid"
+within 180 restarted
+journalctl -u nodetally -o cat | grep 'Watchdog timeout'
+passed "the watchdog restarts a frozen daemon"
+within 180 offers 3
+passed "a cordon survives a restart"
+
+printf '[labels]\nrack = "r12"\n' >>/etc/nodetally/config.toml
+/opt/nodetally/bin/pip install -q --force-reinstall --no-deps /srv/wheels/nodetally-*.whl
+/opt/nodetally/bin/nodetally install
+within 180 offers 3
+curl -fsS http://127.0.0.1:24790/v1/resources | grep -q '"rack":"r12"'
+passed "an upgrade keeps settings and state"
+
+nodetally uninstall --purge
+[ "$(unit LoadState)" = not-found ]
+[ ! -e /var/lib/nodetally ]
+passed "uninstalled"
