@@ -70,7 +70,9 @@ def test_clear_works_while_no_daemon_runs(host, remembered, serve, cli):
 def test_a_card_kept_for_guests_does_not_hide_a_loss(host, serve, show):
     gpus = host.add_nvidia(4)
     gpus[0].pass_through()
-    serve().until(lambda view: view.gpus == (3, 3))
+    daemon = serve()
+    daemon.until(lambda view: view.gpus == (3, 3))
+    daemon.stop()
     move(gpus, [host.new_address() for _ in range(3)])
     gpus[0].pass_through()
     host.reboot()

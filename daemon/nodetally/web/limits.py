@@ -6,7 +6,7 @@ from collections import OrderedDict
 from http import HTTPStatus
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from nodetally.web import problems
 
@@ -48,6 +48,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._head_bytes = 0
+        self._answering: RequestResponseCycle | None = None
         self._in_head = False
         self._refused = False
 
@@ -59,13 +60,29 @@ class BoundedProtocol(HttpToolsProtocol):
             oldest, _ = self._lobby.idle.popitem(last=False)
             oldest._refuse(503, "too many connections")
             oldest.connections.discard(oldest)
-            oldest.transport.abort()
+            oldest._abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._lobby.idle.pop(self, None)
         self._set_timer(None)
+        self._hang_up_on_requests()
         self.resume_writing()
         super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _hang_up_on_requests(self) -> None:
+        # uvicorn tells only the last of several pipelined requests that the client has gone.
+        self.pipeline.clear()
+        if self._answering and not self._answering.response_complete:
+            self._answering.disconnected = True
+            self._answering.message_event.set()
+
+    def _abort(self) -> None:
+        self._hang_up_on_requests()
+        self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._refused:
@@ -128,7 +145,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def pause_writing(self) -> None:
         super().pause_writing()
         self._lobby.idle[self] = None
-        self._write_timer = self.loop.call_later(SLOW_SECONDS, self.transport.abort)
+        self._write_timer = self.loop.call_later(SLOW_SECONDS, self._abort)
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -156,7 +173,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._refused = True
         if self.cycle and not self.cycle.response_complete:
             # An answer now would land in the middle of an earlier one.
-            self.transport.abort()
+            self._abort()
             return
         body = problems.body(status, detail)
         head = (

@@ -1,0 +1,38 @@
+import re
+
+from nodetally.settings import Settings
+from rig.programs import REPOSITORY
+from rig.reference import pages
+
+PAGES = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
+
+
+def anchors(page):
+    text = page.read_text()
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    slugs = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    return slugs | set(re.findall(r'<a id="(.*?)">', text))
+
+
+def test_generated_tables_are_current():
+    generated = list(pages())
+
+    assert generated
+    assert [page.name for page, text in generated if page.read_text() != text] == [], "run make docs"
+
+
+def test_every_setting_is_documented():
+    text = (REPOSITORY / "docs/configuration.md").read_text()
+
+    assert [name for name in Settings.model_fields if not re.search(rf"`\[?{name}\b", text)] == []
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page.parent / target if target else page, anchor)
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())
+    ]
+
+    assert links
+    assert [(f, a) for f, a in links if not f.exists() or (a and a not in anchors(f))] == []
