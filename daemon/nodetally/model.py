@@ -8,7 +8,7 @@ from pydantic import WithJsonSchema
 
 from nodetally_probes.pci import parse_address
 from nodetally_probes.readings import READINGS
-from nodetally_probes.report import ProbeState
+from nodetally_probes.report import ProbeState, Process
 
 TYPE_PREFIX = "accelerator_type:"
 TYPE_LABEL = "ray.io/accelerator-type"
@@ -78,7 +78,10 @@ class Device:
     reasons: tuple[Reason, ...] = ()
     readings: Readings = field(default_factory=dict)
     throttle_reasons: tuple[str, ...] | None = None
+    # In the order of their last event.
     event_counts: dict[str, int] = field(default_factory=dict)
+    # None unless `processes` is set and the vendor can list them.
+    processes: tuple[Process, ...] | None = None
 
     @property
     def is_identified(self) -> bool:

@@ -258,6 +258,12 @@ RULES: Mapping[str, Rule] = {
         "Grant them if the missing fields matter.",
         "once granted",
     ),
+    "processes_hidden": Rule(
+        Effect.NOTE,
+        "The owners of its processes cannot be read from /proc",
+        "Set `ProtectProc=default` in the unit; in a container, use the host's /proc.",
+        "once they can",
+    ),
     "asleep": Rule(
         Effect.NOTE, "The device is powered down, and is not woken", "None.", "when it wakes"
     ),

@@ -22,6 +22,7 @@ class Options:
     # The vendor's table under `[probes]`.
     settings: Mapping[str, str] = field(default_factory=dict)
     sensors: bool = True
+    processes: bool = False
     events: bool = True
     # A device may be hung: touch none until asked for it.
     cautious: bool = False

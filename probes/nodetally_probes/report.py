@@ -45,6 +45,7 @@ class Finding(StrEnum):
     POWER_BRAKE = "power_brake"
     LINK_DOWN = "link_down"
     PERMISSION_LIMITED = "permission_limited"
+    PROCESSES_HIDDEN = "processes_hidden"
     ASLEEP = "asleep"
 
 
@@ -74,6 +75,18 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class Process:
+    """A process that uses a device. `workload_kind` is `slurm`, `pod` or `container`."""
+
+    pid: int
+    memory_bytes: int | None = None
+    command: str | None = None
+    user: str | None = None
+    workload_kind: str | None = None
+    workload: str | None = None
+
+
+@dataclass(frozen=True)
 class DeviceReport:
     """One reading of one card, or of one of its partitions."""
 
@@ -88,6 +101,8 @@ class DeviceReport:
     partitions: "tuple[DeviceReport, ...] | None" = None
     link_peers: tuple[str, ...] = ()
     fabric_clique: str | None = None
+    # None if they were not asked for, or cannot be listed.
+    processes: tuple[Process, ...] | None = None
     unreadable_fields: int = 0
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nodetally_probes import pci, protocol
 from nodetally_probes.probe import Probe
+from nodetally_probes.processes import with_owners
 from nodetally_probes.report import (
     Condition,
     DeviceError,
@@ -123,7 +124,7 @@ class Rounds:
         if may_sleep and self._asleep(identity):
             self._was_fine[slot] = True
             return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
-        report = self._probe.read(slot, identity)
+        report = with_owners(self._probe.read(slot, identity), self._root)
         self._was_fine[slot] = not (report.conditions or report.unchecked)
         return report
 

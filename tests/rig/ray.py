@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import secrets
 import shutil
 import sys
@@ -11,6 +12,15 @@ from pathlib import Path
 from rig.daemon import COMMAND, eventually
 from rig.programs import free_port, output, program, running
 
+# The switch that keeps Ray from finding its address through a public one also makes its command
+# line refuse a second node. This lifts the refusal there alone, and leaves the switch as it is.
+LAUNCHER = f"""#!{sys.executable}
+import types
+from ray.scripts import scripts
+constants = {{**vars(scripts.ray_constants), "ENABLE_RAY_CLUSTER": True}}
+scripts.ray_constants = types.SimpleNamespace(**constants)
+scripts.main()
+"""
 DRIVER = """
 import json, os, sys, ray
 ray.init(sys.argv[1], logging_level="error", log_to_driver=False)
@@ -57,8 +67,11 @@ class Cluster:
         stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
         # Ray asks cloud metadata only while this file is absent.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
+        (launcher := self.folder / "ray").write_text(LAUNCHER)
+        launcher.chmod(0o755)
         self.port = free_port()
         self.env = host.environment(
+            PATH=f"{self.folder}{os.pathsep}{os.environ['PATH']}",
             HOME=str(self.folder),
             RAY_TMPDIR=str(self.folder),
             RAY_USAGE_STATS_ENABLED="0",
@@ -75,13 +88,11 @@ class Cluster:
         """Start the head, or after that another node."""
         role = ["--head", f"--port={self.port}", "--include-dashboard=false"]
         role = [f"--address=127.0.0.2:{self.port}"] if self.size else role
-        # Ray lets a node join only with this on; given these addresses, it looks for no other.
-        env = {**self.env, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1" if self.size else "0"}
         self.size += 1
         log = self.folder / f"node{self.size}.log"
         common = ["--node-ip-address=127.0.0.2", "--object-store-memory=100000000", "--block"]
         command = [*COMMAND, "ray-start", *role, *common, "--disable-usage-stats", *arguments]
-        process = self.stack.enter_context(running(log, *command, env=env))
+        process = self.stack.enter_context(running(log, *command, env=self.env))
         eventually(
             lambda: "Ray runtime started" in log.read_text() or process.poll() is not None, 90
         )

@@ -3,7 +3,7 @@
 import re
 
 from nodetally import policy
-from nodetally.outputs import metrics
+from nodetally.outputs import dcgm, metrics
 from nodetally.policy import Effect
 from rig.programs import REPOSITORY
 
@@ -47,7 +47,16 @@ def _xids():
     return _table(["Xid", "Meaning"], ([str(n), text] for n, text in policy.FATAL_XIDS.items()))
 
 
-TABLES = {"metrics": lambda: _metrics(metrics.ROWS), "reasons": _reasons, "xids": _xids}
+def _dcgm():
+    return _table(["Metric", "Meaning"], ([f"`{row.name}`", row.help] for row in dcgm.ROWS))
+
+
+TABLES = {
+    "dcgm": _dcgm,
+    "metrics": lambda: _metrics(metrics.ROWS),
+    "reasons": _reasons,
+    "xids": _xids,
+}
 
 
 def pages():

@@ -37,6 +37,7 @@ def test_an_h100_is_read_in_full_and_in_base_units(host, show):
         "reasons": [],
         "throttle_reasons": ["idle", "power_cap"],
         "event_counts": {},
+        "processes": None,
     }
     assert {name: value for name, value in readings.items() if value is not None} == {
         "memory_total_bytes": 85520809984,

@@ -18,7 +18,9 @@ def test_generated_tables_are_current():
     generated = list(pages())
 
     assert generated
-    assert [page.name for page, text in generated if page.read_text() != text] == [], "run make docs"
+    assert [page.name for page, text in generated if page.read_text() != text] == [], (
+        "run make docs"
+    )
 
 
 def test_every_setting_is_documented():
@@ -36,3 +38,10 @@ def test_links_lead_somewhere():
 
     assert links
     assert [(f, a) for f, a in links if not f.exists() or (a and a not in anchors(f))] == []
+
+
+def test_every_alert_links_to_a_remedy():
+    links = re.findall(r"runbook_url: (\S+)#(\S+)", (REPOSITORY / "config/rules.yml").read_text())
+
+    assert links
+    assert [link for link in links if link[1] not in anchors(REPOSITORY / link[0])] == []

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 from nodetally import __version__
-from nodetally.cli import doctor, installing, marking, ray_start, reading, scheduling, serving
+from nodetally.cli import (
+    doctor,
+    fleet,
+    installing,
+    marking,
+    ray_start,
+    reading,
+    scheduling,
+    serving,
+)
 from nodetally.cli.invocation import with_settings
 
 app = typer.Typer(
@@ -43,7 +52,7 @@ def _root(
 
 _COMMANDS = {
     "Run": (serving.serve, serving.check_config, installing.install),
-    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit, doctor.doctor),
+    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit, doctor.doctor, fleet.fleet),
     "Operate": (marking.cordon, marking.uncordon, marking.clear, marking.pause, marking.resume),
 }
 for _panel, _functions in _COMMANDS.items():

@@ -12,7 +12,7 @@ from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds
 from nodetally.cli.source import ANSWER_SECONDS, Source
 from nodetally.model import Node
 from nodetally.outputs import verdict
-from nodetally.outputs.verdict import CannotTellError, Status
+from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
 from nodetally.settings import Loaded
 from nodetally.text import printable
 
@@ -28,8 +28,20 @@ def node_or_look(source: Source) -> Node:
         return source.look()
 
 
-def show(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local = False) -> None:
+def show(
+    loaded: Loaded,
+    as_json: Json = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Redraw until interrupted.")] = False,
+    url: Url = None,
+    local: Local = False,
+) -> None:
     """Print the resource map and the devices. No daemon is needed."""
+    if watch and as_json:
+        raise RefusedError("--watch and --json exclude each other")
+    if watch:
+        from nodetally.cli.watching import keep_showing
+
+        return keep_showing(Source(loaded, url, local))
     node = node_or_look(Source(loaded, url, local))
     for warning in node.warnings:
         say(warning)

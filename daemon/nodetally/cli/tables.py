@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
@@ -9,7 +10,7 @@ from rich.text import Text
 
 from nodetally.model import Device, Health, Node, Reason
 from nodetally.text import printable
-from nodetally_probes.report import ProbeState
+from nodetally_probes.report import ProbeState, Process
 
 _COLOURS = {
     Health.HEALTHY: "green",
@@ -79,6 +80,9 @@ def _sections(node: Node) -> Iterator[RenderableType]:
             "DEVICE VENDOR TYPE HEALTH OFFERED MEMORY> LOAD> TEMP> POWER>",
             map(_device_row, node.devices),
         )
+    if processes := [(d.id, process) for d in node.devices for process in d.processes or ()]:
+        yield ""
+        yield table("DEVICE PID> USER COMMAND WORKLOAD MEMORY>", starmap(_process_row, processes))
     yield from _reasons(node.devices)
     yield ""
     yield from _probes(node)
@@ -105,6 +109,12 @@ def _device_row(device: Device) -> list[object]:
         reading("temperature_celsius", "{:.0f}C"),
         reading("power_watts", "{:.0f}W"),
     ]
+
+
+def _process_row(device: str, process: Process) -> list[object]:
+    workload = process.workload and f"{process.workload_kind} {process.workload}"
+    memory = None if process.memory_bytes is None else gibibytes(process.memory_bytes)
+    return [device, process.pid, process.user, process.command, workload, memory]
 
 
 def _reasons(devices: Iterable[Device]) -> Iterator[RenderableType]:

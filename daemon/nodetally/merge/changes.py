@@ -7,6 +7,9 @@ from nodetally.merge.inputs import Inputs, Snapshot, Track
 from nodetally.model import Device, Event, Health, Node
 from nodetally_probes.report import ProbeState
 
+# These come and go all day, and change nothing.
+_PASSING = ("asleep", "processes_hidden")
+
 
 def changes(before: Snapshot | None, after: Snapshot, inputs: Inputs) -> Iterator[Event]:
     """Changes of state only: a poll that finds all as it was yields nothing."""
@@ -52,8 +55,7 @@ def _device_changes(old: Node | None, new: Node, time: str) -> Iterator[Event]:
 
 
 def _state(device: Device) -> tuple[Health, tuple[str, ...]]:
-    # Laptops' GPUs doze off all day long.
-    return device.health, tuple(r.code for r in device.reasons if r.code != "asleep")
+    return device.health, tuple(r.code for r in device.reasons if r.code not in _PASSING)
 
 
 def _announcements(before: Snapshot, after: Snapshot, inputs: Inputs) -> Iterator[Event]:

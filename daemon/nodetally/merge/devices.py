@@ -58,6 +58,7 @@ def devices_of(
         device_files=identity.device_files,
         readings={**_NO_READINGS, **live.readings},
         throttle_reasons=live.throttle_reasons,
+        processes=live.processes,
         event_counts={code: tally.total for code, tally in verdict.track.events.items()},
     )
     shared = [*verdict.charges, *_exclusion(settings, whole.id, whole.uuid, whole.parent)]
@@ -91,6 +92,7 @@ def _partition(whole: Device, part: DeviceReport, live: DeviceReport, settings: 
         device_files=who.device_files,
         readings={**_NO_READINGS, **live.readings},
         throttle_reasons=None,
+        processes=live.processes,
         event_counts={},
     )
 

@@ -70,10 +70,9 @@ def record_events(
         if (key := who.uuid or next(by_place, None)) is None:
             continue
         track = tracks.get(key, Track())
-        total = track.events.get(event.code, EventTally(0, NEVER)).total + 1
-        tracks[key] = replace(
-            track, events={**track.events, event.code: EventTally(total, inputs.now)}
-        )
+        events = dict(track.events)
+        total = events.pop(event.code, EventTally(0, NEVER)).total + 1
+        tracks[key] = replace(track, events={**events, event.code: EventTally(total, inputs.now)})
         if policy.rule_for(event.code, inputs.settings.policy).effect is Effect.UNHEALTHY:
             latches.append(Latch(key, event.code, inputs.time))
     return latches

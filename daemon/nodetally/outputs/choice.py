@@ -22,7 +22,9 @@ def types_of(device: Device) -> tuple[str, ...]:
     """Every type that a job may ask for and be given this device."""
     if device.type is None:
         return ()
-    return device.type, *VENDORS[device.probe].aliases(device.type, device.memory_bytes)
+    # A daemon of a later release may know vendors that this command does not.
+    vendor = VENDORS.get(device.probe)
+    return device.type, *(vendor.aliases(device.type, device.memory_bytes) if vendor else ())
 
 
 def matching(node: Node, vendor: str | None, types: Collection[str] = ()) -> list[Device]:

@@ -9,7 +9,7 @@ from typing import Self
 from nodetally.model import Device, Node
 from nodetally.outputs import choice
 from nodetally.outputs.verdict import RefusedError
-from nodetally.quantity import MAX_COUNT, exact, parse_bytes, parse_quantity, plain
+from nodetally.quantity import MAX_COUNT, exact, parse_bytes, parse_quantity
 from nodetally.text import suggest
 from nodetally_probes.vendors import VENDORS
 
@@ -70,24 +70,34 @@ class Fit:
     simulated: bool
 
 
+def select(node: Node, demand: Demand) -> list[Device]:
+    """The devices for a job; none if it does not fit."""
+    if demand.count > exact(node.resources.allocatable.get(demand.resource, 0)):
+        return []
+    return _choose([d for d in _candidates(node, demand) if not _obstacle(d, demand)], demand)
+
+
+def _candidates(node: Node, demand: Demand) -> list[Device]:
+    alike = choice.matching(node, demand.vendor, demand.types)
+    return [device for device in alike if device.resource == demand.resource]
+
+
 def fit(node: Node, demand: Demand, ids: choice.Ids = choice.Ids.UUID) -> Fit:
     """Choose devices of one vendor, or say why there are none."""
     simulated, wanted = node.resources.simulated, math.ceil(demand.count)
-    alike = choice.matching(node, demand.vendor, demand.types)
-    candidates = [device for device in alike if device.resource == demand.resource]
-    obstacles = {device.id: _obstacle(device, demand) for device in candidates}
-    usable = [device for device in candidates if not obstacles[device.id]]
-    offered = exact(node.resources.allocatable.get(demand.resource, 0))
-    chosen = _choose(usable, demand)
-    if chosen and demand.count <= offered:
+    if chosen := select(node, demand):
         env = choice.visibility(chosen, chosen[0].probe, ids)
         return Fit(True, tuple(device.id for device in chosen), env, (), True, simulated)
 
+    candidates = _candidates(node, demand)
+    obstacles = {device.id: _obstacle(device, demand) for device in candidates}
+    usable = [device for device in candidates if not obstacles[device.id]]
     if not candidates:
         asked = " ".join(filter(None, (demand.vendor, " or ".join(demand.types), demand.resource)))
         headline = f"the node has no {asked}; it has: {choice.kinds(choice.matching(node, None))}"
-    elif chosen:
-        headline = f"limits and reservations leave {plain(offered)} {demand.resource} on offer"
+    elif _choose(usable, demand):
+        offered = node.resources.allocatable[demand.resource]
+        headline = f"limits and reservations leave {offered} {demand.resource} on offer"
     elif len(usable) >= wanted:
         headline = f"no one vendor has {wanted} suitable devices, and a job cannot span vendors"
     else:

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from nodetally import __version__
 from nodetally.model import Device, Health, Node, ProbeStatus
 from nodetally_probes.readings import READINGS, Reading
+from nodetally_probes.report import Process
 
 # Label values, then the number. A number of None makes no series.
 Sample = tuple[Sequence[str | None], float | None]
@@ -60,11 +61,51 @@ def _per_type(name: str, help: str, field: str) -> Row:
     return Row(f"nodetally_type_{name}", help, ("vendor", "resource", "type"), samples)
 
 
+def _memory_held(processes: Sequence[Process]) -> int | None:
+    known = [process.memory_bytes for process in processes if process.memory_bytes is not None]
+    return sum(known) if known else None
+
+
+def _workloads(device: Device) -> Iterable[tuple[tuple[str, ...], list[Process]]]:
+    """The largest workloads of a device, and the rest as one, so that the series are bounded."""
+    groups: dict[tuple[str, ...], list[Process]] = {}
+    for process in device.processes or ():
+        kind = process.workload_kind or ("user" if process.user else "unknown")
+        groups.setdefault((kind, process.workload or "", process.user or ""), []).append(process)
+    ranked = sorted(groups.items(), key=lambda group: -(_memory_held(group[1]) or 0))
+    rest = [process for _, processes in ranked[MAX_WORKLOADS:] for process in processes]
+    return [*ranked[:MAX_WORKLOADS], *([(("other", "", ""), rest)] if rest else [])]
+
+
+def _per_workload(name: str, help: str, value: Callable[[Sequence[Process]], int | None]) -> Row:
+    return Row(
+        f"nodetally_workload_{name}",
+        help,
+        ("device", "kind", "workload", "user"),
+        lambda node: (
+            ((device.id, *key), value(group))
+            for device in node.devices
+            for key, group in _workloads(device)
+        ),
+    )
+
+
 def _of_node(name: str, help: str, value: Callable[[Node], float]) -> Row:
     return Row(f"nodetally_{name}", help, (), lambda node: [((), value(node))])
 
 
-_INFO = ("vendor", "resource", "type", "product", "uuid", "pci_address", "parent", "driver_version")
+MAX_WORKLOADS = 16
+_INFO = (
+    "vendor",
+    "probe",
+    "resource",
+    "type",
+    "product",
+    "uuid",
+    "pci_address",
+    "parent",
+    "driver_version",
+)
 
 ROWS = (
     Row(
@@ -125,6 +166,8 @@ ROWS = (
         lambda node: (((d.id, c), n) for d in node.devices for c, n in d.event_counts.items()),
     ),
     *map(_reading, READINGS),
+    _per_workload("memory_bytes", "Device memory that a workload holds.", _memory_held),
+    _per_workload("processes", "A workload's processes on the device.", len),
     _per_probe(
         "up", "1 if the vendor's data is fresh, or it has no hardware here.", lambda p: p.can_tell
     ),

@@ -76,6 +76,7 @@ class Settings(BaseModel):
     recovery_polls: Annotated[int, PlainValidator(values.count)] = 3
     keep_open: bool = True
     sensors: bool = True
+    processes: bool = False
     scope: Literal["host", "cgroup"] = "host"
     container: Annotated[bool | None, BeforeValidator(values.auto_or_bool)] = None
     node: Annotated[str | None, Field(min_length=1, max_length=253)] = None

@@ -59,6 +59,7 @@ class Supervisor:
             host_root=str(settings.host_root),
             settings=settings.probes.get(vendor, {}),
             sensors=settings.sensors,
+            processes=settings.processes,
             events=resident and settings.keep_open,
             simulated=vendor if settings.demo else None,
         )

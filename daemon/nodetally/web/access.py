@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nodetally.credentials import read_token
 from nodetally.settings import SettingsError
+from nodetally.web.page import page
 from nodetally.web.problems import problem
 
 OPEN_PATHS = ("/healthz", "/readyz")
@@ -24,10 +25,15 @@ class TokenGuard:
         self._warn = warn
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] in OPEN_PATHS or self._admits(dict(scope["headers"])):
+        headers = dict(scope["headers"])
+        if scope["path"] in OPEN_PATHS or self._admits(headers):
             await self._app(scope, receive, send)
-        else:
-            await problem(401, "a valid bearer token is needed", _CHALLENGE)(scope, receive, send)
+            return
+        # A browser gets the empty page as its refusal, and that asks for the token.
+        browser = scope["path"] == "/" and b"text/html" in headers.get(b"accept", b"")
+        refusal = page(401) if browser else problem(401, "a valid bearer token is needed")
+        refusal.headers.update(_CHALLENGE)
+        await refusal(scope, receive, send)
 
     def _admits(self, headers: dict[bytes, bytes]) -> bool:
         try:

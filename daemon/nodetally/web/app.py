@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import exposition
 from prometheus_client.openmetrics import exposition as openmetrics
 
 from nodetally import __version__, wire
+from nodetally.ledger import MAX_EVENTS
 from nodetally.model import Device, Event, Node, ProbeStatus, ResourceMap
-from nodetally.outputs import metrics
+from nodetally.outputs import dcgm, metrics
 from nodetally.outputs.verdict import CannotTellError, gaps
 from nodetally.tally import Tally
 from nodetally.web import problems, scheduling
 from nodetally.web.access import OPEN_PATHS
 from nodetally.web.cache import RenderCache
+from nodetally.web.page import page
 from nodetally.web.problems import documented
 from nodetally.web.watch import MAX_WAIT_SECONDS, MapWatch
 
@@ -128,6 +130,16 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
             return scrape(request, node, metrics.ROWS)
         return scrape(request, known(tally.ledger.node()), metrics.PROBE_ROWS)
 
+    @app.get("/metrics/dcgm", response_class=PlainTextResponse, responses=starting)
+    async def dcgm_metrics(request: Request) -> Response:
+        """The readings under dcgm-exporter's names, for every vendor."""
+        return scrape(request, known(tally.node()), dcgm.ROWS)
+
+    @app.get("/", response_class=HTMLResponse)
+    async def status_page() -> Response:
+        """The status page."""
+        return page()
+
     @app.get("/v1/devices", response_model=Devices, responses=starting)
     async def devices() -> Response:
         """Every device, with its health, reasons and readings."""
@@ -158,11 +170,11 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
         node = known(tally.node())
         return reply(cache.get(node, Node, lambda: wire.dump(node)))
 
-    @app.get("/v1/events", response_model=Events)
-    async def events() -> Response:
-        """Recent changes of state, oldest first."""
+    @app.get("/v1/events", response_model=Events, responses=documented(e422="`limit` is wrong."))
+    async def events(limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS) -> Response:
+        """The last changes of state, oldest first."""
         tally.ledger.node()
-        return reply(wire.dump(Events(tally.ledger.history.record.events, simulated)))
+        return reply(wire.dump(Events(tally.ledger.history.record.events[-limit:], simulated)))
 
     scheduling.add_routes(app, lambda: known(tally.node()), reply)
 

@@ -194,6 +194,7 @@ class _Mxsml:
         throttle = sensors.throttle_reasons(card)
         conditions += link_conditions + sensors.slowdowns(throttle or ())
         parts = partitions.read(card)
+        users = sensors.processes(card, identity.pci_address) if self._options.processes else None
         if card.denied:
             conditions.append(Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(card.denied))))
         return DeviceReport(
@@ -204,6 +205,7 @@ class _Mxsml:
             tuple(conditions),
             unchecked=(Finding.UNAVAILABLE,) if state_unread else (),
             throttle_reasons=throttle,
+            processes=users,
             partitions=None if parts is None else tuple(self._number(parts, index)),
             unreadable_fields=len(card.errors),
         )

@@ -73,6 +73,19 @@ class SliceMemory(ctypes.Structure):
     _fields_ = (("total", c_long), ("used", c_long), ("free", c_long))
 
 
+class ProcessShare(ctypes.Structure):
+    _fields_ = (("address", c_char * 32), ("gpu_id", c_uint), ("memory_bytes", ctypes.c_ulong))
+
+
+class Process(ctypes.Structure):
+    _fields_ = (
+        ("pid", c_uint),
+        ("name", c_char * 64),
+        ("count", c_uint),
+        ("shares", ProcessShare * 64),
+    )
+
+
 def call(library: ctypes.CDLL | None, symbol: str, *arguments: object) -> int | None:
     """Call a function; None if this release of the library lacks it."""
     function = getattr(library, symbol, None)
@@ -111,6 +124,21 @@ class Card:
         pointers = [ctypes.byref(size), ctypes.cast(items, POINTER(item))]
         ordered = reversed(pointers) if size_last else pointers
         return items[: size.value] if self._ask(query, *arguments, *ordered) else []
+
+    def processes(self) -> list[Process] | None:
+        """The first call gives the count; room is left for processes that start meanwhile."""
+        size = c_uint(0)
+        if not self._ask("SingleGpuProcess", ctypes.byref(size), (Process * 1)()):
+            return None
+        if not size.value:
+            return []
+        size.value = min(size.value + 8, 1024)
+        items = (Process * size.value)()
+        return (
+            items[: size.value]
+            if self._ask("SingleGpuProcess", ctypes.byref(size), items)
+            else None
+        )
 
     def _ask(self, query: str, *arguments: object) -> bool:
         code = call(self.library, f"mxSmlGet{query}", self.device_id, *arguments)

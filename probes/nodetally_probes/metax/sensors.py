@@ -6,11 +6,11 @@ The extension API's memory call is not used: the SDK's binding swaps its total a
 from ctypes import c_uint, c_ulonglong
 from typing import Any
 
-from nodetally_probes import native
+from nodetally_probes import native, pci
 from nodetally_probes.metax import base
 from nodetally_probes.metax.base import Card
 from nodetally_probes.native import scaled
-from nodetally_probes.report import Condition, Finding
+from nodetally_probes.report import Condition, Finding, Process
 
 # C-class cards answer the first of each pair, N-class cards the second.
 _COMPUTE_USAGE, _COMPUTE_CLOCK, _MEMORY_CLOCK = (4, 0), (11, 1), (3, 2)
@@ -123,3 +123,16 @@ def links(card: Card) -> tuple[int | None, list[Condition]]:
     down = ", ".join(str(port) for port, state in enumerate(ports) if state in _PORT_DOWN)
     conditions = [Condition(Finding.LINK_DOWN, f"MetaXLink {down}")] if down else []
     return (ports.count(_PORT_UP) if ports else None), conditions
+
+
+def processes(card: Card, address: str | None) -> tuple[Process, ...] | None:
+    """The processes on a card. Each record also lists the process's other cards."""
+    if (found := card.processes()) is None:
+        return None
+
+    def memory(process: base.Process) -> int | None:
+        shares = process.shares[: process.count]
+        here = [s for s in shares if pci.parse_address(native.text(s.address) or "") == address]
+        return sum(share.memory_bytes for share in here) if here else None
+
+    return tuple(Process(process.pid, memory(process)) for process in found)

@@ -105,7 +105,7 @@ class _Nvml:
         # A GPU that is going away answers its name from memory, and nothing else.
         if gpu.errors and all(value is None for value in readings.values()):
             raise DeviceError(Finding.READ_FAILED, f"every reading failed: {gpu.errors[-1]}")
-        partitions = mig.instances(gpu, identity, self._options.root)
+        partitions = mig.instances(gpu, identity, self._options)
         if gpu.denied and not partitions and all(value is None for value in readings.values()):
             raise DeviceError(Finding.ACCESS_DENIED, "no reading is allowed")
         report = health.read(gpu, identity, fields, split=partitions is not None)
@@ -116,6 +116,8 @@ class _Nvml:
             gpu.get("GetCurrPcieLinkWidth"),
             gpu.get("GetMaxPcieLinkWidth"),
         )
+        wanted = self._options.processes and partitions is None
+        processes = sensors.processes(gpu) if wanted else None
         conditions = report.conditions
         if gpu.denied:
             conditions += (Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(gpu.denied))),)
@@ -124,6 +126,7 @@ class _Nvml:
             readings=readings,
             conditions=conditions,
             partitions=partitions,
+            processes=processes,
             unreadable_fields=len(gpu.errors),
         )
 

@@ -4,13 +4,14 @@ from pathlib import Path
 
 from nodetally_probes.nvidia import sensors
 from nodetally_probes.nvidia.gpu import Gpu
+from nodetally_probes.probe import Options
 from nodetally_probes.report import DeviceError, DeviceReport, Finding, Identity
 from nodetally_probes.sysfs import read_text
 
 _MAX_SLOTS = 64
 
 
-def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] | None:
+def instances(gpu: Gpu, card: Identity, options: Options) -> tuple[DeviceReport, ...] | None:
     """Every instance that can be seen; None if MIG is off."""
     mode = gpu.get("GetMigMode")
     # Without the mode, instances still prove that the card is split.
@@ -22,7 +23,7 @@ def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] 
     for slot in range(min(gpu.get("GetMaxMigDeviceCount") or 0, _MAX_SLOTS)):
         if (handle := gpu.get("GetMigDeviceHandleByIndex", slot)) is not None:
             instance = Gpu(handle)
-            report = _read(instance, slot, card, root)
+            report = _read(instance, slot, card, options)
             gpu.errors += instance.errors
             gpu.denied |= instance.denied
             # One that was destroyed just now answers nothing.
@@ -33,7 +34,7 @@ def instances(gpu: Gpu, card: Identity, root: Path) -> tuple[DeviceReport, ...] 
     return tuple(found) if found or not in_doubt else None
 
 
-def _read(instance: Gpu, slot: int, card: Identity, root: Path) -> DeviceReport:
+def _read(instance: Gpu, slot: int, card: Identity, options: Options) -> DeviceReport:
     gi, ci = instance.get("GetGpuInstanceId"), instance.get("GetComputeInstanceId")
     name = instance.text("GetName")
     readings = sensors.memory(instance)
@@ -44,11 +45,12 @@ def _read(instance: Gpu, slot: int, card: Identity, root: Path) -> DeviceReport:
         uuid=instance.text("GetUUID"),
         product=name,
         compute_capability=card.compute_capability,
-        device_files=_device_files(card, gi, ci, root),
+        device_files=_device_files(card, gi, ci, options.root),
         suffix=f"mig{slot}" if gi is None else f"mig{gi}.{ci or 0}",
         profile=f"MIG-{profile}" if profile else "MIG",
     )
-    return DeviceReport(identity, readings)
+    processes = sensors.processes(instance) if options.processes else None
+    return DeviceReport(identity, readings, processes=processes)
 
 
 def _device_files(card: Identity, gi: int | None, ci: int | None, root: Path) -> tuple[str, ...]:

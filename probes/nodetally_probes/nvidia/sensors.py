@@ -4,6 +4,7 @@ from typing import Any
 
 from nodetally_probes.native import scaled
 from nodetally_probes.nvidia.gpu import Gpu
+from nodetally_probes.report import Process
 
 _MEMORY_V2 = 0x02000028
 _MEMORY_TEMPERATURE, _PCIE_REPLAYS = 82, 94
@@ -45,3 +46,9 @@ def read(gpu: Gpu, fields: dict[int, Any]) -> dict[str, Any]:
         "persistence_mode": gpu.get("GetPersistenceMode"),
         "pcie_replays": fields.get(_PCIE_REPLAYS),
     }
+
+
+def processes(gpu: Gpu) -> tuple[Process, ...] | None:
+    """The processes that compute on a GPU or a MIG instance."""
+    found = gpu.first(("GetComputeRunningProcesses",), ("GetComputeRunningProcesses_v2",))
+    return None if found is None else tuple(Process(p.pid, p.usedGpuMemory) for p in found)

@@ -1,0 +1,99 @@
+"""The readings under dcgm-exporter's names, labels and units, so that its dashboards work."""
+
+from collections.abc import Callable, Iterator
+
+from nodetally.model import Device, Node
+from nodetally.outputs.metrics import Row, Sample
+
+# dcgm-exporter renamed `Hostname` in 2026, and dashboards of both ages are about.
+_LABELS = (
+    "gpu",
+    "UUID",
+    "pci_bus_id",
+    "device",
+    "modelName",
+    "Hostname",
+    "hostname",
+    "DCGM_FI_DRIVER_VERSION",
+    "GPU_I_PROFILE",
+    "GPU_I_ID",
+)
+_MIB = 2**-20
+
+
+def _labelled(node: Node) -> Iterator[tuple[tuple[str | None, ...], Device]]:
+    """Cards are numbered in one row for all vendors, since dashboards pick by `gpu` alone."""
+    host, cards, seen = node.resources.node, {}, set()
+    for device in node.devices:
+        is_part = device.parent is not None and device.id.startswith(f"{device.parent}-")
+        if not is_part and not device.has_reason("passed_through", "not_given", "never_listed"):
+            number = len(cards)
+            cards[device.id] = (
+                str(number),
+                device.uuid,
+                device.pci_address and device.pci_address.upper().zfill(16),
+                f"{device.vendor}{number if device.minor is None else device.minor}",
+                device.product,
+                host,
+                host,
+                device.driver_version,
+            )
+            yield (*cards[device.id], None, None), device
+        elif is_part and device.parent in cards:
+            profile = (device.product or "").partition(" MIG ")[2]
+            # Compute instances share their GPU instance's memory, which is reported once.
+            instance = device.id.rpartition("-")[2].removeprefix("mig").partition(".")[0]
+            if (device.parent, instance) not in seen:
+                seen.add((device.parent, instance))
+                yield (*cards[device.parent], profile, instance), device
+
+
+def _row(name: str, help: str, value: Callable[[Device], float | None]) -> Row:
+    def samples(node: Node) -> Iterator[Sample]:
+        return ((labels, value(device)) for labels, device in _labelled(node))
+
+    return Row(f"DCGM_FI_DEV_{name}", help, _LABELS, samples)
+
+
+def _scaled(name: str, help: str, reading: str, factor: float = 1) -> Row:
+    def value(device: Device) -> float | None:
+        found = device.readings.get(reading)
+        return None if found is None else round(found * factor, 3)
+
+    return _row(name, help, value)
+
+
+def _last_xid(device: Device) -> int | None:
+    # Counts are in the order of their last event; a latched Xid outlasts them.
+    codes = [*(reason.code for reason in device.reasons), *device.event_counts]
+    return next((int(code[4:]) for code in reversed(codes) if code.startswith("xid_")), None)
+
+
+def _remap_failure(device: Device) -> bool | None:
+    known = device.readings.get("remapped_uncorrected_rows") is not None
+    return device.has_reason("remap_failed") if known else None
+
+
+ROWS = (
+    _scaled("GPU_UTIL", "Load, in percent.", "utilization_ratio", 100),
+    _scaled("MEM_COPY_UTIL", "Memory load, in percent.", "memory_utilization_ratio", 100),
+    _scaled("FB_TOTAL", "Memory, in MiB.", "memory_total_bytes", _MIB),
+    _scaled("FB_USED", "Memory in use, in MiB.", "memory_used_bytes", _MIB),
+    _scaled("FB_FREE", "Free memory, in MiB.", "memory_free_bytes", _MIB),
+    _scaled("FB_RESERVED", "Memory that the driver keeps, in MiB.", "memory_reserved_bytes", _MIB),
+    _scaled("GPU_TEMP", "Chip temperature, in Celsius.", "temperature_celsius"),
+    _scaled("MEMORY_TEMP", "Memory temperature, in Celsius.", "memory_temperature_celsius"),
+    _scaled("POWER_USAGE", "Power draw, in watts.", "power_watts"),
+    _scaled("TOTAL_ENERGY_CONSUMPTION", "Energy used, in millijoules.", "energy_joules", 1000),
+    _scaled("SM_CLOCK", "Compute clock, in MHz.", "clock_hertz", 1e-6),
+    _scaled("MEM_CLOCK", "Memory clock, in MHz.", "memory_clock_hertz", 1e-6),
+    _scaled("PCIE_REPLAY_COUNTER", "PCIe packets sent again.", "pcie_replays"),
+    _scaled("ECC_SBE_VOL_TOTAL", "Corrected memory errors.", "ecc_corrected_errors"),
+    _scaled("ECC_DBE_VOL_TOTAL", "Uncorrected memory errors.", "ecc_uncorrected_errors"),
+    _scaled("CORRECTABLE_REMAPPED_ROWS", "Rows remapped, corrected.", "remapped_corrected_rows"),
+    _scaled(
+        "UNCORRECTABLE_REMAPPED_ROWS", "Rows remapped, uncorrected.", "remapped_uncorrected_rows"
+    ),
+    _row("ROW_REMAP_FAILURE", "1 if a row could not be remapped.", _remap_failure),
+    _row("XID_ERRORS", "The last Xid; no series if none has been seen.", _last_xid),
+)

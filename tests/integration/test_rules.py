@@ -1,0 +1,88 @@
+"""Each alert under `promtool test rules`: a case that fires, and cases that must not."""
+
+import json
+import re
+
+import pytest
+
+from nodetally.policy import FATAL_XIDS
+from rig.programs import REPOSITORY, output, program
+
+RULES = REPOSITORY / "config/rules.yml"
+HEALTHY = {"device_in_capacity{}": 1, "device_allocatable{}": 1, "node_cordoned{}": 0, "up{}": 1}
+CORDONED = {'device_reason{code="cordoned"}': 1, "node_cordoned{}": 1}
+PAUSED = {'device_reason{code="paused"}': 1, 'probe_state{state="paused"}': 1}
+IDLE = {
+    "device_memory_used_bytes{}": 50,
+    "device_memory_total_bytes{}": 80,
+    "device_utilization_ratio{}": 0,
+}
+# The series that fire each alert, and a change to them that must quiet it.
+CASES = {
+    "DeviceUnhealthy": (
+        {'device_health{health="missing"}': 1},
+        {'device_health{health="missing"}': 0},
+    ),
+    "FewerAllocatable": ({"device_allocatable{}": 0}, {'device_reason{code="masked"}': 1}),
+    "ProbeFailing": ({"probe_up{}": 0}, PAUSED),
+    "DataStale": ({'probe_state{state="stale"}': 1}, {'probe_state{state="stale"}': "1 stale"}),
+    "Down": ({"up{}": 0}, {"up{}": 1}),
+    "FatalXid": ({'device_reason{code="xid_79"}': 1}, PAUSED),
+    "EccGrowth": (
+        {"device_ecc_uncorrected_errors_total{}": "0+1x90"},
+        {
+            "device_ecc_uncorrected_errors_total{}": 3,
+            "device_ecc_corrected_errors_total{}": "0+1x90",
+        },
+    ),
+    "ThermalSlowdown": ({'device_reason{code="thermal_slowdown"}': 1}, {"device_in_capacity{}": 0}),
+    "MemoryHeldWhileIdle": (IDLE, {"device_utilization_ratio{}": 0.5}),
+}
+
+
+def case(series, firing, among=".*"):
+    def full(name):
+        prefix = "" if name.startswith("up") else "nodetally_"
+        return prefix + name.replace("{", '{job="nodetally",instance="a",')
+
+    inputs = [
+        {"series": full(name), "values": values if isinstance(values, str) else f"{values}+0x90"}
+        for name, values in (HEALTHY | series).items()
+    ]
+    check = {
+        "expr": f'count(ALERTS{{alertstate="firing",alertname=~"{among}"}}) or vector(0)',
+        "eval_time": "70m",
+        "exp_samples": [{"labels": "{}", "value": firing}],
+    }
+    return {"interval": "1m", "input_series": inputs, "promql_expr_test": [check]}
+
+
+def promtool(folder, *cases):
+    (file := folder / "cases.yml").write_text(
+        json.dumps({"rule_files": [str(RULES)], "tests": cases})
+    )
+    assert "SUCCESS" in output(program("promtool"), "test", "rules", file)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_alert_fires_when_it_should_and_a_cordon_pages_nobody(tmp_path, name):
+    fault, cure = CASES[name]
+
+    promtool(
+        tmp_path,
+        case(fault, 1, f"Nodetally{name}"),
+        case(fault | cure, 0),
+        case(fault | CORDONED, 0),
+    )
+
+
+def test_a_pause_pages_nobody(tmp_path):
+    promtool(tmp_path, case(PAUSED | {"probe_up{}": 0, "device_allocatable{}": 0}, 0))
+
+
+def test_every_alert_has_a_case_and_the_list_of_xids_is_the_policys():
+    text = RULES.read_text()
+
+    assert re.findall(r"alert: Nodetally(\w+)", text) == list(CASES)
+    assert text.count("runbook_url") == len(CASES)
+    assert re.search(r"xid_\((.*?)\)", text)[1].split("|") == list(map(str, FATAL_XIDS))
