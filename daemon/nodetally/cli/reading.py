@@ -41,7 +41,8 @@ def show(
     if watch:
         from nodetally.cli.watching import keep_showing
 
-        return keep_showing(Source(loaded, url, local))
+        keep_showing(Source(loaded, url, local))
+        return
     node = node_or_look(Source(loaded, url, local))
     for warning in node.warnings:
         say(warning)

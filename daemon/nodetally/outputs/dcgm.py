@@ -23,7 +23,8 @@ _MIB = 2**-20
 
 def _labelled(node: Node) -> Iterator[tuple[tuple[str | None, ...], Device]]:
     """Cards are numbered in one row for all vendors, since dashboards pick by `gpu` alone."""
-    host, cards, seen = node.resources.node, {}, set()
+    host, seen = node.resources.node, set()
+    cards: dict[str, tuple[str | None, ...]] = {}
     for device in node.devices:
         is_part = device.parent is not None and device.id.startswith(f"{device.parent}-")
         if not is_part and not device.has_reason("passed_through", "not_given", "never_listed"):

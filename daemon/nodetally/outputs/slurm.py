@@ -117,6 +117,6 @@ def _shards(
         if (count := min(each, total - number * each)) > 0:
             counts[":".join(filter(None, ("shard", _type(gpu))))] += count
             typed = f" Type={_type(gpu)}" if gpu.type else ""
-            # The last file is the one that sets a MIG instance apart.
-            lines.append(f"Name=shard{typed} Count={count} File={gpu.device_files[-1]}")
+            files = "MultipleFiles" if len(gpu.device_files) > 1 else "File"
+            lines.append(f"Name=shard{typed} Count={count} {files}={','.join(gpu.device_files)}")
     return lines
