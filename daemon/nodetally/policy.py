@@ -146,6 +146,13 @@ RULES: Mapping[str, Rule] = {
         _READ,
         True,
     ),
+    "no_device_file": Rule(
+        Effect.DEGRADED,
+        "Its driver is bound, but its device file is not there",
+        "See the kernel log, and the driver's udev rules.",
+        "when it is there",
+        True,
+    ),
     "starting": Rule(Effect.UNKNOWN, "The device has not been read yet", "Wait.", "once read"),
     "paused": Rule(
         Effect.UNKNOWN, "Polling is paused", "Run `nodetally resume`.", "when the pause ends"
@@ -263,6 +270,12 @@ RULES: Mapping[str, Rule] = {
         "The owners of its processes cannot be read from /proc",
         "Set `ProtectProc=default` in the unit; in a container, use the host's /proc.",
         "once they can",
+    ),
+    "bus_only": Rule(
+        Effect.NOTE,
+        "It is known from the bus alone: its driver is bound, and nothing more can be read",
+        "Use the vendor's own tool for its health.",
+        "never",
     ),
     "asleep": Rule(
         Effect.NOTE, "The device is powered down, and is not woken", "None.", "when it wakes"

@@ -91,11 +91,13 @@ class Tally:
                     await asyncio.gather(ledger.state.flush(), ledger.history.flush())
 
     def _hire(self, resident: bool) -> None:
+        facts = self.ledger.host.facts
         for name in self._vendors:
             self._supervisors[name] = Supervisor(
                 name,
                 self.settings,
                 resident=resident,
+                container=bool(facts and facts.container),
                 publish=partial(self._take_report, name),
                 on_event=partial(self.ledger.take_event, name),
                 outlook=partial(self._outlook, name),
@@ -109,13 +111,17 @@ class Tally:
     def _outlook(self, name: str) -> Outlook:
         node, host = self.ledger.node(), self.ledger.host.facts
         assert node is not None and host is not None
-        cards = host.cards.get(name, ())
+        vendor, cards = VENDORS[name], host.cards.get(name, ())
+        foregone = None
+        if not vendor.has_library and all(map(vendor.is_passed_through, cards)):
+            blind = None if vendor.found_without_bus else ProbeState.NO_HARDWARE
+            foregone = ProbeState.OK if host.bus_readable else blind
         return Outlook(
             cards=cards,
+            foregone=foregone,
             absent=any(p.name == name and p.state is ProbeState.NO_HARDWARE for p in node.probes),
             # Cards that are not ours may be given to us without a change on the bus.
-            may_appear_unseen=bool(cards)
-            or (VENDORS[name].has_library and not host.bus_is_complete),
+            may_appear_unseen=bool(cards) or (vendor.has_library and not host.bus_is_complete),
             troubled=any(d.probe == name and d.has_reason(*_TROUBLE) for d in node.devices),
         )
 

@@ -27,8 +27,8 @@ SIMULATED_VENDORS = tuple(_CARDS)
 
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
-    """Stand in for the vendor that `options.simulated` names."""
-    yield _Simulation(_CARDS[options.simulated or ""])
+    """Stand in for a vendor."""
+    yield _Simulation(_CARDS[options.vendor])
 
 
 class _Simulation:

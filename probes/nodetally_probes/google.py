@@ -2,17 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
 from nodetally_probes import pci
+from nodetally_probes.bus import BusProbe, numbered_nodes
 from nodetally_probes.probe import Notify, Options, Probe
 from nodetally_probes.report import Condition, DeviceReport, Finding, Identity, Listing
-from nodetally_probes.sysfs import link_name, list_names, read_int, read_text
+from nodetally_probes.sysfs import link_name, read_int, read_text
 from nodetally_probes.vendors import VENDORS
 
-_VENDOR = VENDORS["google"]
 _SLICE_LABELS = {
     "ray.io/tpu-slice-name": "TPU_NAME",
     "ray.io/tpu-worker-id": "TPU_WORKER_ID",
@@ -23,84 +23,75 @@ _SLICE_LABELS = {
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """There is no library to open."""
-    yield _Tpus(options.root)
+    yield _Tpus(options)
 
 
 class _Tpus:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._chips: dict[str, pci.Function | None] = {}
+    def __init__(self, options: Options) -> None:
+        self._root = options.root
+        self._bus = BusProbe(options, self._describe, self._read_chip)
+        self._sandboxed: dict[str, Identity] = {}
         # GKE writes `tpu7x-16` where older generations have `v4-16`.
-        declared = os.environ.get("TPU_ACCELERATOR_TYPE", "").strip().lower()
-        self._declared = bool(declared)
-        match = re.fullmatch(r"(?:v|tpu)(\d+[a-z]*)-(\d+)", declared)
-        self._generation = f"v{match[1]}" if match else None
-        self._pod_type = f"{self._generation}-{match[2]}" if match else None
+        self._declared = os.environ.get("TPU_ACCELERATOR_TYPE", "").strip().lower()
+        self._pod = re.fullmatch(r"(?:v|tpu)(\d+[a-z]*)-(\d+)", self._declared)
 
     def listing(self) -> Listing:
-        if functions := pci.functions(self._root):
-            self._chips = {chip.address: chip for chip in _VENDOR.cards(functions)}
-        else:
-            self._chips = dict.fromkeys(self._sandbox_nodes())
-        if not self._chips:
-            return Listing(())
+        self._sandboxed = {} if pci.addresses(self._root) else self._sandbox_nodes()
+        listing = Listing(tuple(self._sandboxed)) if self._sandboxed else self._bus.listing()
+        return self._with_slice(listing) if listing.slots else listing
+
+    def _with_slice(self, listing: Listing) -> Listing:
         labels = {
             label: value
             for label, variable in _SLICE_LABELS.items()
             if (value := os.environ.get(variable, "").strip())
         }
         resources = []
-        if self._pod_type:
-            labels["ray.io/tpu-pod-type"] = self._pod_type
+        if self._pod:
+            pod_type = labels["ray.io/tpu-pod-type"] = f"v{self._pod[1]}-{self._pod[2]}"
             name, worker = labels.get("ray.io/tpu-slice-name"), labels.get("ray.io/tpu-worker-id")
             if name and worker:
-                resources = [name, f"TPU-{self._pod_type}-head"] if worker == "0" else [name]
-        return Listing(tuple(self._chips), labels=labels, resources=tuple(resources))
+                resources = [name, f"TPU-{pod_type}-head"] if worker == "0" else [name]
+        return replace(listing, labels=labels, resources=tuple(resources))
 
-    def _sandbox_nodes(self) -> list[str]:
+    def _sandbox_nodes(self) -> dict[str, Identity]:
         """With no bus to check them against, `/dev/accelN` count only on the variable's word."""
-        if not self._declared:
-            return []
-        names = [
-            name
-            for name in list_names(self._root / "dev")
-            if re.fullmatch(r"accel\d+", name)
-            and not (self._root / "dev" / name).is_dir()
-            and read_int(self._root / "sys/class/accel" / name / "device/vendor", 16)
-            in (None, _VENDOR.pci_vendor)
+        nodes = numbered_nodes(self._root, ["accel[0-9]*"]) if self._declared else {}
+        owners = (None, VENDORS["google"].pci_vendor)
+        files = [
+            file
+            for number, file in nodes.items()
+            if read_int(self._root / f"sys/class/accel/accel{number}/device/vendor", 16) in owners
         ]
-        return sorted(names, key=lambda name: int(name.removeprefix("accel")))
+        product = f"TPU v{self._pod[1]}" if self._pod else None
+        return {
+            f: Identity(product=product, index=n, device_files=(f,)) for n, f in enumerate(files)
+        }
 
     def identify(self, slot: str) -> Identity:
-        index = list(self._chips).index(slot)
-        if (chip := self._chips[slot]) is None:
-            product = f"TPU {self._generation}" if self._generation else None
-            return Identity(product=product, index=index, device_files=(f"/dev/{slot}",))
-        model = _VENDOR.model(chip)
-        return Identity(
-            pci_address=slot,
-            product=model.product if model else None,
-            index=index,
-            device_files=self._device_files(chip),
-        )
-
-    def _device_files(self, chip: pci.Function) -> tuple[str, ...]:
-        if chip.driver == "vfio-pci":
-            group = link_name(f"{pci.folder(self._root, chip.address)}/iommu_group")
-            return (f"/dev/vfio/{group}",) if group else ()
-        return tuple(
-            f"/dev/{name}"
-            for name in list_names(self._root / "sys/class/accel")
-            if link_name(self._root / "sys/class/accel" / name / "device") == chip.address
-        )
+        return self._sandboxed.get(slot) or self._bus.identify(slot)
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
-        conditions = []
-        if (chip := self._chips[slot]) and chip.driver is None:
-            conditions.append(Condition(Finding.DRIVER_NOT_BOUND))
-        for file in identity.device_files:
-            # Only the driver of v4 and older has a status.
-            status = read_text(self._root / "sys/class/accel" / Path(file).name / "status")
-            if status not in (None, "ALIVE"):
-                conditions.append(Condition(Finding.UNAVAILABLE, f"its status is {status}"))
-        return DeviceReport(identity, conditions=tuple(conditions))
+        if slot in self._sandboxed:
+            return DeviceReport(identity)
+        return self._bus.read(slot, identity)
+
+    def _describe(self, chips: Sequence[pci.Function]) -> dict[str, Identity]:
+        numbers = pci.class_numbers(self._root, "accel", "accel")
+        identities = {}
+        for place, chip in enumerate(chips):
+            number = numbers.get(chip.address)
+            files = () if number is None else (f"/dev/accel{number}",)
+            group = link_name(f"{pci.folder(self._root, chip.address)}/iommu_group")
+            if group and chip.driver == "vfio-pci":
+                files = (f"/dev/vfio/{group}",)
+            identities[chip.address] = Identity(index=place, minor=number, device_files=files)
+        return identities
+
+    def _read_chip(self, chip: pci.Function, identity: Identity) -> DeviceReport:
+        # Only the driver of v4 and older has a status.
+        status = read_text(self._root / f"sys/class/accel/accel{identity.minor}/status")
+        if status is None:
+            return DeviceReport(identity, conditions=(Condition(Finding.BUS_ONLY),))
+        dead = (Condition(Finding.UNAVAILABLE, f"its status is {status}"),)
+        return DeviceReport(identity, conditions=() if status == "ALIVE" else dead)

@@ -12,6 +12,26 @@ def unchanged(product: str) -> str | None:
     return product
 
 
+def no_type(product: str) -> str | None:
+    """Ray gives this vendor's devices no type."""
+    return None
+
+
+def hyphenated(product: str) -> str | None:
+    """`AMD Instinct MI210` is `AMD-Instinct-MI210`."""
+    return "-".join(product.split())
+
+
+def intel_gpu_type(product: str) -> str | None:
+    """The name's last two words: `Intel-GPU-Max-1550`."""
+    return "-".join(["Intel-GPU", *product.split()[-2:]])
+
+
+def furiosa_type(product: str) -> str | None:
+    """`RNGD-Plus` is `FURIOSA_RNGDPLUS`."""
+    return f"FURIOSA_{product.replace('-', '').upper()}"
+
+
 def tpu_type(product: str) -> str | None:
     """`TPU v4` is `TPU-V4`; v5e goes by its name in Google's API."""
     return product.replace("v5e", "v5litepod").upper().replace(" ", "-")

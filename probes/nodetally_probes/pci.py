@@ -65,14 +65,44 @@ def read_function(root: Path, address: str) -> Function | None:
     )
 
 
-def functions(root: Path) -> list[Function]:
-    """Describe every function on the bus."""
-    return [found for address in addresses(root) if (found := read_function(root, address))]
+def functions(root: Path, vendor: int) -> list[Function]:
+    """Describe one vendor's functions."""
+    own = (a for a in addresses(root) if read_int(f"{folder(root, a)}/vendor", 16) == vendor)
+    return [found for address in own if (found := read_function(root, address))]
 
 
 def is_asleep(root: Path, address: str) -> bool:
     """Whether the device is powered down, so that any query would wake it."""
-    return read_text(f"{folder(root, address)}/power/runtime_status") == "suspended"
+    path = folder(root, address)
+    if (status := read_text(f"{path}/power/runtime_status")) is not None:
+        return status == "suspended"
+    return read_text(f"{path}/power_state") == "D3cold"
+
+
+def has_fallen_off(root: Path, address: str) -> bool:
+    """Whether the device's configuration space reads all ones. Its other files would not tell."""
+    try:
+        with open(f"{folder(root, address)}/config", "rb", buffering=0) as file:
+            # More than the ids, which are all ones in a healthy virtual function too.
+            return set(file.read(12)) == {0xFF}
+    except OSError:
+        return False
+
+
+def render_nodes(root: Path, address: str) -> tuple[str, ...]:
+    """A GPU's files under /dev/dri."""
+    names = list_names(f"{folder(root, address)}/drm")
+    return tuple(f"/dev/dri/{name}" for name in names if name.startswith("renderD"))
+
+
+def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
+    """The N of each `/sys/class/<name>/<prefix>N`, by the address of its device."""
+    base = root / "sys/class" / name
+    return {
+        os.path.basename(os.path.realpath(base / entry / "device")): int(number)
+        for entry in list_names(base)
+        if (number := entry.removeprefix(prefix)).isdecimal()
+    }
 
 
 def link_widths(

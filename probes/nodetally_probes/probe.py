@@ -18,7 +18,9 @@ Notify = Callable[[DeviceEvent], None]
 class Options:
     """What the daemon tells a worker as it starts it."""
 
+    vendor: str
     host_root: str = "/"
+    container: bool = False
     # The vendor's table under `[probes]`.
     settings: Mapping[str, str] = field(default_factory=dict)
     sensors: bool = True
@@ -27,8 +29,7 @@ class Options:
     # A device may be hung: touch none until asked for it.
     cautious: bool = False
     worked_before: bool = False
-    # Under `--demo`, the vendor to simulate.
-    simulated: str | None = None
+    simulated: bool = False
 
     @property
     def root(self) -> Path:

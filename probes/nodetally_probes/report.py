@@ -46,6 +46,8 @@ class Finding(StrEnum):
     LINK_DOWN = "link_down"
     PERMISSION_LIMITED = "permission_limited"
     PROCESSES_HIDDEN = "processes_hidden"
+    NO_DEVICE_FILE = "no_device_file"
+    BUS_ONLY = "bus_only"
     ASLEEP = "asleep"
 
 

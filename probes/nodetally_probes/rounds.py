@@ -125,7 +125,9 @@ class Rounds:
             self._was_fine[slot] = True
             return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
         report = with_owners(self._probe.read(slot, identity), self._root)
-        self._was_fine[slot] = not (report.conditions or report.unchecked)
+        self._was_fine[slot] = not report.unchecked and all(
+            condition.finding is Finding.BUS_ONLY for condition in report.conditions
+        )
         return report
 
     def _asleep(self, identity: Identity) -> bool:

@@ -1,103 +1,29 @@
 """The one table of vendor facts. Outside it and the probes, no code knows a vendor's name."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from nodetally_probes import naming
-from nodetally_probes.pci import Function
+from nodetally_probes.vendor import ACCELERATOR, CONTROLLER_3D, OTHER_DISPLAY, VGA, Model, Vendor
 
-VGA, CONTROLLER_3D, OTHER_DISPLAY, ACCELERATOR = 0x0300, 0x0302, 0x0380, 0x1200
-_GUEST_DRIVERS = ("vfio", "pci-stub")
-
-
-class Model(NamedTuple):
-    """What a PCI id alone says about a card."""
-
-    product: str | None
-    memory_bytes: int | None = None
-
-
-@dataclass(frozen=True)
-class Vendor:
-    """One family of accelerators and the probe that reads it."""
-
-    name: str
-    # The module in this package.
-    module: str
-    resource: str
-    pci_vendor: int
-    # A function counts if its class is one of `classes`, or its id is a key of `models`: a
-    # device id, or a device id and a subsystem device id.
-    classes: tuple[int, ...] = ()
-    models: Mapping[int | tuple[int, int], Model] = field(default_factory=dict)
-    # Its kernel drivers, where their names are known, and patterns for its files below /dev.
-    drivers: tuple[str, ...] = ()
-    device_nodes: tuple[str, ...] = ()
-    type_of: Callable[[str], str | None] = naming.unchanged
-    # Further types that a device answers to, given its type and its memory.
-    aliases: Callable[[str, int | None], tuple[str, ...]] = naming.no_aliases
-    # The first that is set applies. The last is Ray's, and the one that we set.
-    visibility_variables: tuple[str, ...] = ()
-    reads_uuids: bool = False
-    index_prefix: str = ""
-    # Variables that make the runtime number devices as the probe does.
-    index_order: Mapping[str, str] = field(default_factory=dict)
-    # Whether a job may ask for a share of a device.
-    divisible: bool = False
-    # Ray finds these where there are none, so it is always told how many there are.
-    ray_misdetects: bool = False
-    slurm_flags: str = ""
-    # The keys of the vendor's table under `[probes]`, each with the function that checks it.
-    settings: Mapping[str, Callable[[object], str]] = field(default_factory=dict)
-    # The probe loads a library, which may find devices that the bus does not show.
-    has_library: bool = False
-    # Files below the host's root, with a word in each, that prove a device which is on no bus.
-    platform_signs: tuple[tuple[str, str], ...] = ()
-    works_on_vfio: bool = False
-    one_card_per_slot: bool = False
-
-    @property
-    def maker(self) -> str:
-        """The `vendor` of its devices: `intel` for the probe `intel-gaudi`."""
-        return self.name.partition("-")[0]
-
-    def model(self, function: Function) -> Model | None:
-        """The function's row in `models`."""
-        exact = self.models.get((function.device, function.subsystem_device or 0))
-        return exact or self.models.get(function.device)
-
-    def claims(self, function: Function) -> bool:
-        """Whether the function is one of this vendor's accelerators."""
-        return function.vendor == self.pci_vendor and (
-            function.kind in self.classes or self.model(function) is not None
-        )
-
-    def cards(self, functions: Iterable[Function]) -> tuple[Function, ...]:
-        """This vendor's cards among a bus's functions, each once."""
-        found: dict[str, Function] = {}
-        for function in filter(self.claims, functions):
-            key = function.address[:-2] if self.one_card_per_slot else function.address
-            found.setdefault(key, function)
-        return tuple(found.values())
-
-    def is_driven(self, function: Function) -> bool:
-        """Whether a driver that can compute is bound to the card."""
-        return function.driver is not None and function.driver in (
-            self.drivers or [function.driver]
-        )
-
-    def is_passed_through(self, function: Function) -> bool:
-        """Whether the card is set aside for a virtual machine."""
-        # Variant drivers such as nvgrace_gpu_vfio_pci do the same job as vfio-pci.
-        for_guest = any(name in (function.driver or "") for name in _GUEST_DRIVERS)
-        return for_guest and not self.works_on_vfio
+_DISPLAY = (VGA, CONTROLLER_3D, OTHER_DISPLAY)
+_COPROCESSOR = 0x0B40
 
 
 def _path(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError(f"{value!r} is not a path")
     return value
+
+
+def _one_or_two(value: object) -> str:
+    if str(value) not in ("1", "2"):
+        raise ValueError(f"{value!r} is neither 1 nor 2")
+    return str(value)
+
+
+def _named(prefix: str, ids: Mapping[str, str]) -> dict[int | tuple[int, int], Model]:
+    """Models from their names, each with its device ids in hexadecimal."""
+    return {int(id, 16): Model(prefix + name) for name, text in ids.items() for id in text.split()}
 
 
 _GIB = 2**30
@@ -126,7 +52,7 @@ _TABLE = (
         module="metax",
         resource="GPU",
         pci_vendor=0x9999,
-        classes=(VGA, CONTROLLER_3D, OTHER_DISPLAY, ACCELERATOR),
+        classes=(*_DISPLAY, ACCELERATOR),
         device_nodes=("mxcd", "dri/renderD*"),
         visibility_variables=("MACA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
         divisible=True,
@@ -160,6 +86,208 @@ _TABLE = (
         works_on_vfio=True,
         # A v7x chip shows two functions.
         one_card_per_slot=True,
+        found_without_bus=True,
+    ),
+    Vendor(
+        name="amd",
+        module="amd",
+        resource="GPU",
+        pci_vendor=0x1002,
+        classes=(*_DISPLAY, ACCELERATOR),
+        # Nothing marks a CPU's graphics but its id, which lies outside the discrete cards' range.
+        id_ranges=(range(0x6600, 0x7600),),
+        # Virtual functions go by their card's name.
+        models=_named(
+            "AMD Instinct ",
+            {
+                "MI50": "66a1",
+                "MI100": "738c 738e",
+                "MI210": "740f 7410",
+                "MI250X": "7408",
+                "MI250X-MI250": "740c",
+                "MI300A": "74a0",
+                "MI300X OAM": "74a1 74b5",
+                "MI300X HF": "74a9 74bd",
+                "MI308X OAM": "74a2 74b6",
+                "MI308X HF": "74a8 74bc",
+                "MI325X OAM": "74a5 74b9",
+                "MI350X OAM": "75a0 75b0",
+                "MI350P": "75a8 75b8",
+                "MI355X OAM": "75a3 75b3",
+            },
+        )
+        | _named("AMD Radeon ", {"R9 200 HD 7900": "6798", "HD 7900": "6799"}),
+        drivers=("amdgpu",),
+        device_nodes=("kfd", "dri/renderD*"),
+        type_of=naming.hyphenated,
+        visibility_variables=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+        divisible=True,
+        slurm_flags="amd_gpu_env",
+    ),
+    Vendor(
+        name="intel",
+        module="intel",
+        resource="GPU",
+        pci_vendor=0x8086,
+        classes=_DISPLAY,
+        # The discrete families: DG1, Alchemist and Battlemage.
+        id_ranges=(range(0x4905, 0x490A), range(0x5690, 0x56C3), range(0xE202, 0xE224)),
+        models=_named(
+            "Intel Data Center GPU ",
+            {
+                "Max 1550": "0bd4 0bd5 0bd6",
+                "Max 1450": "0b69",
+                "Max 1350": "0bd7 0bd8",
+                "Max 1100": "0b6e 0bd9 0bda 0bdb",
+                "Flex 170": "56c0 56c2",
+                "Flex 140": "56c1",
+            },
+        )
+        | _named("Intel Arc ", {"B580 Graphics": "e20b", "B570 Graphics": "e20c"})
+        | _named("Intel Arc Pro ", {"B50 Graphics": "e212", "B60 Graphics": "e211"})
+        | _named("Intel Arc Pro ", {"B65 Graphics": "e222", "B70 Graphics": "e223"}),
+        drivers=("i915", "xe"),
+        device_nodes=("dri/renderD*",),
+        type_of=naming.intel_gpu_type,
+        visibility_variables=("ZE_AFFINITY_MASK",),
+        divisible=True,
+        slurm_flags="oneapi_env",
+    ),
+    Vendor(
+        name="intel-gaudi",
+        module="gaudi",
+        resource="HPU",
+        pci_vendor=0x1DA3,
+        models=_named("Intel ", {"GAUDI": "1000 1010", "GAUDI2": "1020", "GAUDI3": "1060 1063"}),
+        drivers=("habanalabs",),
+        device_nodes=("accel/accel[0-9]*",),
+        type_of=naming.hyphenated,
+        visibility_variables=("HABANA_VISIBLE_MODULES",),
+    ),
+    Vendor(
+        name="aws",
+        module="neuron",
+        resource="neuron_cores",
+        pci_vendor=0x1D0F,
+        models={
+            **dict.fromkeys(range(0x7064, 0x7068), Model("Inferentia", cores=4)),
+            0x7164: Model("Trainium", cores=2),
+            0x7264: Model("Inferentia2", cores=2),
+            # These pair their eight cores by default.
+            0x7364: Model("Trainium2", cores=4),
+            0x7564: Model("Trainium3", cores=4),
+            0x7565: Model("Trainium3", cores=4),
+        },
+        device_nodes=("neuron[0-9]*",),
+        type_of=lambda _: "aws-neuron-core",
+        visibility_variables=("NEURON_RT_VISIBLE_CORES",),
+        reads_ranges=True,
+        settings={"logical_nc_config": _one_or_two},
+    ),
+    Vendor(
+        name="tenstorrent",
+        module="tenstorrent",
+        resource="TTNPU",
+        pci_vendor=0x1E52,
+        models=_named("", {"Grayskull": "faca", "Wormhole": "401e", "Blackhole": "b140"}),
+        drivers=("tenstorrent",),
+        device_nodes=("tenstorrent/[0-9]*",),
+        type_of=naming.no_type,
+        visibility_variables=("TT_VISIBLE_DEVICES",),
+    ),
+    # The rest are known from the bus alone.
+    Vendor(
+        name="huawei",
+        resource="NPU",
+        pci_vendor=0x19E5,
+        # By id only: Huawei's compression engine has the accelerators' class too.
+        models={
+            **dict.fromkeys((0xD100, 0xD500, 0xD801), Model(None)),
+            **_named("Ascend", {"910B": "d802", "910_93": "d803"}),
+        },
+        device_nodes=("davinci[0-9]*",),
+        visibility_variables=("ASCEND_RT_VISIBLE_DEVICES",),
+        divisible=True,
+    ),
+    Vendor(
+        name="rebellions",
+        resource="RBLN",
+        pci_vendor=0x1EFF,
+        models=_named(
+            "RBLN-",
+            {
+                "CA2": "1020 1021",
+                "CA11": "1110 1111",
+                "CA12": "1120 1121",
+                "CA21": "1210 1211",
+                "CA22": "1220 1221",
+                "CA25": "1250 1251",
+                "CR03": "2030 2031",
+                "CR13": "2130 2131",
+                "CR23": "2230 2231",
+            },
+        ),
+        device_nodes=("rbln[0-9]*",),
+        visibility_variables=("RBLN_DEVICES",),
+    ),
+    Vendor(
+        name="furiosa",
+        resource="FURIOSA",
+        pci_vendor=0x1ED2,
+        models=_named(
+            "", {"Warboy": "0000", "RNGD": "0001", "RNGD-Plus": "0002", "RNGD-S": "2222"}
+        ),
+        type_of=naming.furiosa_type,
+        visibility_variables=("FURIOSA_DEVICES",),
+        index_prefix="npu:",
+    ),
+    Vendor(
+        name="mobilint",
+        resource="MBLT",
+        pci_vendor=0x209F,
+        # No id is published, and ARIES is the only PCI device that Ray knows of this vendor.
+        id_ranges=(range(0x10000),),
+        any_model=Model("ARIES"),
+        device_nodes=("aries[0-9]*",),
+        type_of=lambda product: f"MOBILINT_{product}",
+        visibility_variables=("QBRUNTIME_VISIBLE_DEVICES",),
+    ),
+    Vendor(
+        name="cambricon",
+        resource="MLU",
+        pci_vendor=0xCABC,
+        classes=(ACCELERATOR,),
+        models=_named("MLU", {"270": "0270", "370": "0370"}),
+        device_nodes=("cambricon_dev[0-9]*",),
+        visibility_variables=("MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES"),
+        divisible=True,
+    ),
+    Vendor(
+        name="mthreads",
+        resource="MTGPU",
+        pci_vendor=0x1ED5,
+        classes=_DISPLAY,
+        models=_named(
+            "MTT-S",
+            {"80": "0201", "90": "0301", "2000": "0123", "3000": "0222", "4000": "0323 0327 0328"},
+        ),
+        visibility_variables=("MUSA_VISIBLE_DEVICES",),
+    ),
+    Vendor(
+        name="hygon",
+        resource="DCU",
+        pci_vendor=0x1D94,
+        classes=(_COPROCESSOR,),
+        models=_named("", {"K100_AI": "6211"}),
+        visibility_variables=("HIP_VISIBLE_DEVICES",),
+    ),
+    Vendor(
+        name="iluvatar",
+        resource="IXGPU",
+        pci_vendor=0x1E3E,
+        classes=(ACCELERATOR,),
+        device_nodes=("iluvatar[0-9]*",),
+        visibility_variables=("CUDA_VISIBLE_DEVICES",),
     ),
 )
 

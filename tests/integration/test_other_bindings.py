@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodetally_probes.naming import nvidia_type
+from nodetally_probes.vendors import VENDORS
 from rig.names import NVIDIA_TYPES
 from rig.programs import lacking, output
 
@@ -78,3 +79,21 @@ def test_gpustacks_binding_reads_the_metax_fake_as_we_mean_it(host):
         "reason": "busy",
         "processes": [[77, 4096]],
     }
+
+
+def test_ray_confirms_our_resource_names_variables_and_amd_types(rays_type):
+    from ray._private import accelerators
+
+    managers = [m for m in accelerators.get_all_accelerator_managers() if "Apple" not in m.__name__]
+    ours = {(vendor.resource, vendor.visibility_variables[-1]) for vendor in VENDORS.values()}
+    assert {
+        (m.get_resource_name(), m.get_visible_accelerator_ids_env_var()) for m in managers
+    } <= ours
+    amd = VENDORS["amd"]
+    # Ray compares with lower-case ids, so its other keys never match.
+    theirs = {
+        int(id, 16): name
+        for id, name in accelerators.amd_gpu.amd_product_dict.items()
+        if id.islower()
+    }
+    assert {id: amd.type_of(amd.models[id].product) for id in theirs} == theirs

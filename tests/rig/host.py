@@ -130,9 +130,13 @@ class Host:
 
     def environment(self, **more):
         """Variables under which nodetally sees this host and nothing of the real one."""
-        unwanted = ("NODETALLY_", "CUDA_", "MACA_", "TPU_", "HIP_", "ROCR_", "NOTIFY_", "JOURNAL_")
+        unwanted = ("NODETALLY_", "TPU_", "NOTIFY_", "JOURNAL_")
         return {
-            **{name: value for name, value in os.environ.items() if not name.startswith(unwanted)},
+            **{
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith(unwanted) and "VISIBLE" not in name
+            },
             "LD_LIBRARY_PATH": str(self.folder / "lib"),
             "FAKE_NVML": str(self.nvml.scenario),
             "FAKE_MXSML": str(self.mxsml.scenario),

@@ -1,8 +1,11 @@
 """What must hold for every probe. A new vendor adds one line to `rig.vendors.FIXTURES`."""
 
+import json
+
 import pytest
 
 from nodetally_probes.vendors import VENDORS
+from rig.daemon import codes
 from rig.vendors import FIXTURES
 
 pytestmark = pytest.mark.parametrize("name", VENDORS)
@@ -14,27 +17,36 @@ def test_two_cards_are_reported_whole_and_the_same_each_time(host, show, name):
 
     view = show()
 
-    assert (view.state(name), view.offered) == ("ok", set(ids))
-    assert (
-        view.allocatable[fixture.resource] == view.capacity[fixture.resource] == 2 * fixture.units
-    )
-    assert [view[id]["index"] for id in ids] == [0, 1]
-    for id in ids:
-        assert (view[id]["health"], view[id]["pci_address"]) == ("healthy", id)
-        assert (view[id]["vendor"], view[id]["type"]) == (fixture.vendor, fixture.type)
+    offered = [view[id] for id in sorted(view.offered)]
+    assert (view.state(name), {device["pci_address"] for device in offered}) == ("ok", set(ids))
+    assert view.allocatable[fixture.resource] == view.capacity[fixture.resource] == len(offered)
+    assert sorted(device["index"] for device in offered) == list(range(2 * fixture.units))
+    for device in offered:
+        assert (device["health"], device["vendor"], device["type"]) == (
+            "healthy",
+            fixture.vendor,
+            fixture.type,
+        )
+        assert ("bus_only" in codes(device)) == (set(device["readings"].values()) == {None})
     assert view.probes[name]["discarded"] == 0
     assert {probe["state"] for key, probe in view.probes.items() if key != name} == {"no_hardware"}
     assert show().resources == view.resources
 
 
-def test_its_visibility_variable_limits_allocatable_alone(host, show, name):
+def test_the_variable_that_fit_gives_shows_the_device_that_it_names(host, show, cli, name):
     fixture = FIXTURES[name]
-    fixture.install(host, 2)
+    first, _ = fixture.install(host, 2)
 
-    view = show(env={fixture.variable: ""} if fixture.variable else {})
+    answer = json.loads(
+        cli("fit", "--json", "--resource", fixture.resource, "--exclude", first).stdout
+    )
+    view = show(env=answer["env"])
 
-    assert view.allocatable[fixture.resource] == (0 if fixture.variable else 2 * fixture.units)
-    assert view.capacity[fixture.resource] == 2 * fixture.units
+    assert list(answer["env"]) == [fixture.variable]
+    assert (view.offered, view.capacity[fixture.resource]) == (
+        set(answer["devices"]),
+        2 * fixture.units,
+    )
 
 
 def test_cards_without_a_driver_are_capacity_with_a_reason_and_no_readings(host, show, cli, name):

@@ -2,6 +2,7 @@ import pytest
 
 from rig.host import GIB
 from rig.ray import cluster
+from rig.vendors import FIXTURES
 
 
 @pytest.fixture
@@ -86,3 +87,23 @@ def test_a_mixed_host_joins_as_one_node_per_type(host, ray):
         "MXC500": (2, 1),
     }
     assert list(map(sorted, placed)) == [[h100.uuid], [a100.uuid], ["0", "1"]]
+
+
+def test_each_of_six_vendors_starts_a_node_with_its_own_resource(host, ray):
+    fixtures = [
+        FIXTURES[name] for name in ("nvidia", "amd", "google", "intel-gaudi", "aws", "huawei")
+    ]
+    for fixture in fixtures:
+        fixture.install(host, 2)
+    for fixture in fixtures:
+        ray.start("--vendor", fixture.vendor, "--num-cpus=0")
+
+    nodes = {labels["nodetally/vendor"]: resources for resources, labels in ray.ask("nodes()")}
+
+    kinds = {fixture.resource for fixture in fixtures}
+    for fixture in fixtures:
+        resources = nodes[fixture.vendor]
+        assert {name: resources[name] for name in kinds & resources.keys()} == {
+            fixture.resource: 2 * fixture.units
+        }
+        assert types(resources) == [f"accelerator_type:{fixture.type}"]

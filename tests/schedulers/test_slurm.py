@@ -9,6 +9,7 @@ import pytest
 
 from rig.daemon import eventually
 from rig.programs import REPOSITORY, free_port, output, program, running
+from rig.vendors import FIXTURES
 
 SLURM_CONF = """
 ClusterName=test
@@ -121,24 +122,30 @@ def test_slurm_runs_gpu_and_shard_jobs_drains_on_a_fault_and_resumes(host, serve
     assert after_two_checks() == "drained new disks"
 
 
-def test_slurm_accepts_odd_types_mig_and_a_fraction(host, cli, slurm):
+def test_slurm_runs_jobs_on_odd_types_mig_instances_and_cores(host, cli, slurm):
     host.add_nvidia()[0].split({0: "1g.10gb+me", 1: "3g.40gb"})
     host.add_nvidia(name="NVIDIA TITAN X (Pascal)")
-    minors = [
-        "gpu0/gi1/access 12",
-        "gpu0/gi1/ci0/access 13",
-        "gpu0/gi2/access 21",
-        "gpu0/gi2/ci0/access 22",
-    ]
-    host.write("proc/driver/nvidia-caps/mig-minors", "\n".join(minors))
+    FIXTURES["aws"].install(host, 2)
+    minors = ["gi1/access 12", "gi1/ci0/access 13", "gi2/access 21", "gi2/ci0/access 22"]
+    host.write("proc/driver/nvidia-caps/mig-minors", "\n".join(f"gpu0/{line}" for line in minors))
 
-    run = slurm(cli("export", "slurm", limits__GPU="2.5").stdout)
+    run = slurm(cli("export", "slurm").stdout)
 
-    # sinfo shows the shards of one type only, so ask for each.
-    for type, shards in [
-        ("h100-mig-1g.10gb-me", 10),
-        ("h100-mig-3g.40gb", 10),
-        ("titan-x-pascal", 5),
-    ]:
-        for gres in (f"gpu:{type}:1", f"shard:{type}:{shards}"):
-            assert run("srun", f"--gres={gres}", "echo", "ran") == "ran"
+    for gres in (
+        "gpu:h100-mig-1g.10gb-me",
+        "gpu:h100-mig-3g.40gb",
+        "gpu:titan-x-pascal",
+        "neuron_cores:8",
+    ):
+        assert run("srun", f"--gres={gres}", "echo", "ran") == "ran"
+    assert cli("export", "slurm", "--shards=2").exit_code == 2
+
+
+def test_a_fraction_becomes_shards_of_each_type(host, cli, slurm):
+    host.add_nvidia()
+    host.add_nvidia(name="NVIDIA L4")
+
+    run = slurm(cli("export", "slurm", limits__GPU="1.4").stdout)
+
+    for gres, device in [("shard:h100:10", "0"), ("shard:l4:4", "1")]:
+        assert run("srun", f"--gres={gres}", "printenv", "CUDA_VISIBLE_DEVICES") == device

@@ -1,6 +1,7 @@
 import re
 
 from nodetally.settings import Settings
+from nodetally_probes.vendors import VENDORS
 from rig.programs import REPOSITORY
 from rig.reference import pages
 
@@ -45,3 +46,11 @@ def test_every_alert_links_to_a_remedy():
 
     assert links
     assert [link for link in links if link[1] not in anchors(REPOSITORY / link[0])] == []
+
+
+def test_every_probe_has_a_row_in_the_table_of_vendors():
+    text = (REPOSITORY / "docs/vendors.md").read_text()
+
+    assert [
+        v.name for v in VENDORS.values() if f"| `{v.name}` | `{v.resource}` |" not in text
+    ] == []

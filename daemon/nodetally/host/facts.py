@@ -12,7 +12,8 @@ from nodetally.host.machine import Machine
 from nodetally.settings import Settings
 from nodetally_probes import pci
 from nodetally_probes.sysfs import read_text
-from nodetally_probes.vendors import ACCELERATOR, VENDORS
+from nodetally_probes.vendor import ACCELERATOR
+from nodetally_probes.vendors import VENDORS
 
 _PCI_VENDORS = frozenset(vendor.pci_vendor for vendor in VENDORS.values())
 _FULL_SCAN_SECONDS = 60

@@ -13,7 +13,7 @@ from nodetally.settings import Settings
 from nodetally_probes.pci import Function
 from nodetally_probes.readings import READINGS
 from nodetally_probes.report import DeviceReport, Identity
-from nodetally_probes.vendors import Vendor
+from nodetally_probes.vendor import Vendor
 
 _NO_READINGS = dict.fromkeys(reading.name for reading in READINGS)
 _HEALTH = {

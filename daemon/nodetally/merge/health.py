@@ -98,4 +98,7 @@ def _standing_charges(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[C
     elif not probe.can_tell:
         yield Charge(policy.STATE_CODES[probe.state], probe.message)
     elif not fresh:
-        yield Charge("stale" if card.sighting and card.sighting.read_at != NEVER else "starting")
+        was_read = (
+            card.sighting.read_at != NEVER if card.sighting else probe.state is not ProbeState.OK
+        )
+        yield Charge("stale" if was_read else "starting")

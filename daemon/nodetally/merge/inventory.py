@@ -10,13 +10,16 @@ from nodetally.state.records import KnownCard
 from nodetally.supervisor.report import NEVER, Sighting
 from nodetally_probes.pci import Function
 from nodetally_probes.report import Condition, DeviceReport, Finding, Identity, ProbeState
-from nodetally_probes.vendors import VGA, Vendor
+from nodetally_probes.vendor import VGA, Vendor
 
 
 def take_inventory(
     vendor: Vendor, inputs: Inputs, known: Sequence[KnownCard], tracks: Mapping[str, Track]
 ) -> tuple[list[Card], list[KnownCard]]:
     """The vendor's cards in order of id, and what to remember of them."""
+    sources = inputs.host.cards.get(vendor.name), inputs.reports[vendor.name].sightings, known
+    if not any(sources) and vendor.name not in (*inputs.settings.expect, *inputs.host.platforms):
+        return [], []
     inventory = _Inventory(vendor, inputs, known, tracks)
     inventory.add_listed()
     inventory.add_rest_of_bus()
@@ -169,7 +172,8 @@ class _Inventory:
             else:
                 model = self._vendor.model(function)
                 description = DeviceReport(
-                    Identity(pci_address=address, product=model.product if model else None)
+                    Identity(pci_address=address, product=model.product if model else None),
+                    partitions=self._vendor.nominal_parts(function),
                 )
             self._add([address], standing, description, None, function, known)
         # A card and its virtual functions never both count.

@@ -9,7 +9,12 @@ from nodetally.model import ProbeStatus
 from nodetally_probes.report import Listing, ProbeState
 
 # What a host without the vendor's cards answers, whatever is installed on it.
-_ORDINARY_WITHOUT_CARDS = (ProbeState.OK, ProbeState.NO_LIBRARY, ProbeState.DRIVER_NOT_LOADED)
+_ORDINARY_WITHOUT_CARDS = (
+    ProbeState.OK,
+    ProbeState.NO_HARDWARE,
+    ProbeState.NO_LIBRARY,
+    ProbeState.DRIVER_NOT_LOADED,
+)
 
 
 def probe_status(name: str, cards: Sequence[Card], inputs: Inputs) -> ProbeStatus:

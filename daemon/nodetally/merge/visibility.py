@@ -1,10 +1,11 @@
 """`CUDA_VISIBLE_DEVICES` and its kin, read as the runtimes read them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nodetally.merge.devices import withhold
 from nodetally.model import Device
+from nodetally_probes.vendor import Vendor
 from nodetally_probes.vendors import VENDORS
 
 
@@ -15,19 +16,27 @@ def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[
         name = next((name for name in vendor.visibility_variables if name in environ), None)
         if name is not None:
             own = [device for device in devices if device.probe == vendor.name]
-            shown, remark = visible(environ[name], own)
+            shown, remark = visible(_entries(environ[name], vendor), own)
             detail = f"{name}={environ[name][:200]}{remark}"
             hidden |= {d.id: detail for d in own if not shown & {d.id, d.parent} and d.in_capacity}
     return tuple(withhold(d, "masked", hidden[d.id]) if d.id in hidden else d for d in devices)
 
 
-def visible(mask: str, devices: Sequence[Device]) -> tuple[set[str], str]:
+def _entries(mask: str, vendor: Vendor) -> Iterator[str]:
+    for entry in (entry.strip().removeprefix(vendor.index_prefix) for entry in mask.split(",")):
+        if vendor.reads_ranges and (span := re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", entry)):
+            yield from map(str, range(int(span[1]), int(span[2]) + 1))
+        else:
+            yield entry
+
+
+def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[set[str], str]:
     """The ids that a mask names, and a remark if part of it was dropped.
 
     The list ends at the first entry that names no device, and a repeated entry voids it.
     """
     shown: set[str] = set()
-    for entry in (entry.strip() for entry in mask.split(",")):
+    for entry in entries:
         matches = _resolve(entry, devices)
         if len(matches) != 1:
             deliberate = entry in ("", "-1", "NoDevFiles")

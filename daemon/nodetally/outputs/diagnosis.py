@@ -12,7 +12,8 @@ from nodetally.host.facts import HostFacts
 from nodetally.model import Device, Health, Node, ProbeStatus
 from nodetally.settings import Settings
 from nodetally_probes.sysfs import read_text
-from nodetally_probes.vendors import VENDORS, Vendor
+from nodetally_probes.vendor import Vendor
+from nodetally_probes.vendors import VENDORS
 
 
 @dataclass(frozen=True)

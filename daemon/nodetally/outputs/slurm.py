@@ -12,7 +12,7 @@ from enum import StrEnum
 
 from nodetally.model import Device, Node
 from nodetally.outputs import choice
-from nodetally.outputs.verdict import CannotTellError, Export
+from nodetally.outputs.verdict import CannotTellError, Export, RefusedError
 from nodetally.quantity import exact, plain
 from nodetally.text import as_label
 from nodetally_probes.vendors import VENDORS
@@ -46,8 +46,10 @@ def render(node: Node, format: Format, vendor: str | None = None, shards: int = 
         own = sorted((d for d in devices if d.resource == resource), key=_file_order)
         amount = min(Decimal(len(own)), exact(node.ceilings[resource]))
         own = own[: math.ceil(amount)]
+        # Lines without a file are alike, and become one with their count.
+        for line, count in Counter(map(_line, own)).items():
+            lines.append(line if "File" in line else f"{line} Count={count}")
         for device in own:
-            lines.append(_line(device))
             counts[":".join(filter(None, (resource.lower(), _type(device))))] += 1
             features |= dict.fromkeys([device.vendor, *map(_word, choice.types_of(device))])
         if resource == "GPU" and (shards or amount % 1):
@@ -95,7 +97,6 @@ def _line(device: Device) -> str:
         "Name": (device.resource or "").lower(),
         "Type": _type(device),
         "MultipleFiles" if len(files) > 1 else "File": ",".join(files),
-        "Count": "" if files else "1",
         "Flags": VENDORS[device.probe].slurm_flags,
     }
     return " ".join(f"{key}={value}" for key, value in words.items() if value)
@@ -104,6 +105,9 @@ def _line(device: Device) -> str:
 def _shards(
     gpus: list[Device], amount: Decimal, each: int, counts: Counter[str], notes: list[str]
 ) -> list[str]:
+    if any(len(gpu.device_files) > 1 for gpu in gpus):
+        # Slurm 22.05 accepts such a file, and then runs no job on most of the node's GPUs.
+        raise RefusedError("Slurm cannot shard a node that has MIG instances; offer whole ones")
     each = each or next((n for n in (10, 100) if not amount * n % 1), MAX_SHARDS)
     total = max(int(amount * each), 1)
     if amount % 1:
@@ -117,6 +121,5 @@ def _shards(
         if (count := min(each, total - number * each)) > 0:
             counts[":".join(filter(None, ("shard", _type(gpu))))] += count
             typed = f" Type={_type(gpu)}" if gpu.type else ""
-            files = "MultipleFiles" if len(gpu.device_files) > 1 else "File"
-            lines.append(f"Name=shard{typed} Count={count} {files}={','.join(gpu.device_files)}")
+            lines.append(f"Name=shard{typed} Count={count} File={gpu.device_files[0]}")
     return lines

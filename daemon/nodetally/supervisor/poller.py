@@ -139,9 +139,17 @@ class Poller:
         self.drop_worker()
         await self._crew.dismiss_all()
 
-    def announce(self, state: ProbeState, message: str = "") -> None:
+    def announce(
+        self, state: ProbeState, message: str = "", bus: tuple[Function, ...] = ()
+    ) -> None:
         """Publish a state in which there are no sightings."""
-        self._emit(replace(self.report, state=state, message=message, sightings=()))
+        # A failure keeps the last listing, for its versions; an empty answer replaces it.
+        listing = None if state is ProbeState.OK else self.report.listing
+        self._emit(
+            replace(
+                self.report, state=state, message=message, listing=listing, sightings=(), bus=bus
+            )
+        )
 
     async def _open(self) -> Worker:
         cautious = self._options.cautious or bool(self._suspects.conditions())

@@ -27,6 +27,8 @@ class Outlook:
     """What the rest of the daemon knows about a vendor."""
 
     cards: tuple[Function, ...] = ()
+    # The answer, if it is plain without a worker.
+    foregone: ProbeState | None = None
     # The vendor has no hardware, by all that is known.
     absent: bool = False
     # Its hardware could come without the bus showing it.
@@ -44,6 +46,7 @@ class Supervisor:
         settings: Settings,
         *,
         resident: bool,
+        container: bool,
         publish: Callable[[VendorReport], None],
         on_event: Callable[[DeviceEvent], None],
         outlook: Callable[[], Outlook],
@@ -56,12 +59,14 @@ class Supervisor:
         seats = Seats(settings.state_folder, vendor if resident else f"{vendor}-command")
         self._crew = Crew(vendor, seats, on_event, 0 if resident else settings.deadline)
         options = Options(
+            vendor=vendor,
+            container=container,
             host_root=str(settings.host_root),
             settings=settings.probes.get(vendor, {}),
             sensors=settings.sensors,
             processes=settings.processes,
             events=resident and settings.keep_open,
-            simulated=vendor if settings.demo else None,
+            simulated=settings.demo,
         )
         self._poller = Poller(self._crew, settings, options, publish, rescan)
 
@@ -72,7 +77,7 @@ class Supervisor:
     async def poll_once(self) -> None:
         """Poll, and leave no worker behind."""
         try:
-            await self._poller.poll(self._outlook().cards)
+            await self._ask()
         finally:
             await self._poller.release()
 
@@ -104,9 +109,17 @@ class Supervisor:
             await asyncio.sleep(min(self._settings.interval, 1))
         self._poller.announce(ProbeState.PAUSED)
 
+    async def _ask(self) -> None:
+        outlook = self._outlook()
+        if outlook.foregone:
+            self._poller.drop_worker()
+            self._poller.announce(outlook.foregone, bus=outlook.cards)
+        else:
+            await self._poller.poll(outlook.cards)
+
     async def _poll(self, renewals: Backoff) -> None:
         self._changed.clear()
-        await self._poller.poll(self._outlook().cards)
+        await self._ask()
         if not self._settings.keep_open:
             self._poller.drop_worker()
         if (age := self._poller.worker_age) is None:

@@ -22,7 +22,6 @@ from nodetally_probes.report import (
     ProbeError,
     ProbeState,
 )
-from nodetally_probes.sysfs import list_names
 
 _LIBRARY_PATHS = (
     "/opt/mxdriver/lib/libmxsml.so",
@@ -137,13 +136,12 @@ class _Mxsml:
         with contextlib.suppress(UnicodeDecodeError):
             bus_id = getattr(self._optional("mxSmlExDeviceGetPciInfo", handle), "busId", None)
             address = pci.parse_address(native.text(bus_id) or "")
-        nodes = list_names(f"{pci.folder(self._options.root, address)}/drm") if address else []
         return Identity(
             uuid=native.text(self._optional("mxSmlExDeviceGetUUID", handle)),
             pci_address=address,
             product=native.text(self._optional("mxSmlExDeviceGetName", handle)),
             index=int(slot),
-            device_files=tuple(f"/dev/dri/{node}" for node in nodes if node.startswith("renderD")),
+            device_files=pci.render_nodes(self._options.root, address) if address else (),
         )
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:

@@ -55,7 +55,7 @@ function card(device) {
     load !== null && gauge("Load", load, [...facts, `${Math.round(100 * load)}%`].filter(Boolean).join(" · ")),
     load === null && facts.some(Boolean) && make("p", "", facts.filter(Boolean).join(" · ")),
     history.length > 1 && sparkline(history),
-    ...device.reasons.map((r) => make("p", "", `${r.message}. `, make("small", "", r.remedy))),
+    ...device.reasons.map((r) => make("p", "reason", `${r.message}. `, make("small", "", r.remedy))),
     ...(device.processes ?? []).slice(0, 5).map((p) => make("p", "", make("small", "",
       [p.user ?? `pid ${p.pid}`, p.command, p.workload_kind, p.workload].filter(Boolean).join(" ")))),
   );
@@ -63,7 +63,7 @@ function card(device) {
 
 function tile([name, capacity], resources) {
   const offered = resources.allocatable[name];
-  const text = name === "memory" ? `${gib(offered)} of ${gib(capacity)} GiB` : `${offered} of ${capacity}`;
+  const text = name === "memory" ? `${gib(offered)} GiB` : `${offered} of ${capacity}`;
   return make("article", "", make("small", "", `${name} on offer`), make("b", "", text));
 }
 

@@ -1,0 +1,132 @@
+"""AMD GPUs, from amdgpu's sysfs files and the kfd topology."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from nodetally_probes import hwmon, pci
+from nodetally_probes.bus import BusProbe
+from nodetally_probes.native import scaled
+from nodetally_probes.probe import Notify, Options, Probe
+from nodetally_probes.report import Condition, DeviceError, DeviceReport, Finding, Identity
+from nodetally_probes.sysfs import list_names, read_int, read_text
+
+_AMD = 0x1002
+
+
+class _Node(NamedTuple):
+    """A schedulable GPU in the topology: a card, or one of its compute partitions."""
+
+    folder: str
+    # HIP numbers GPUs in the topology's order.
+    place: int
+    properties: dict[str, int]
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        minor = self.properties.get("drm_render_minor")
+        return (f"/dev/dri/renderD{minor}",) if minor else ()
+
+
+@contextmanager
+def opened(options: Options, notify: Notify) -> Iterator[Probe]:
+    """There is no library to open."""
+    gpus = _Gpus(options)
+    yield BusProbe(options, gpus.describe, gpus.read)
+
+
+def _properties(path: str) -> dict[str, int]:
+    return {
+        key: int(n) for key, n in re.findall(r"^(\w+) (\d+)$", read_text(path) or "", re.MULTILINE)
+    }
+
+
+class _Gpus:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._topology = f"{options.root}/sys/class/kfd/kfd/topology/nodes"
+        self._nodes: dict[str, list[_Node]] = {}
+        self._has_topology = False
+
+    def describe(self, cards: Sequence[pci.Function]) -> dict[str, Identity]:
+        names = sorted(filter(str.isdecimal, list_names(self._topology)), key=int)
+        self._has_topology = bool(names)
+        self._nodes = {card.address: [] for card in cards}
+        # A CPU's node has no SIMDs. Integrated graphics take an index, though they do not count.
+        found = (
+            (f"{self._topology}/{n}", _properties(f"{self._topology}/{n}/properties"))
+            for n in names
+        )
+        gpus = [(f, p) for f, p in found if p.get("simd_count") and p.get("vendor_id") == _AMD]
+        for place, (folder, properties) in enumerate(gpus):
+            bus, rest = divmod(properties.get("location_id", 0), 256)
+            slot = f"{properties.get('domain', 0):04x}:{bus:02x}:{rest >> 3:02x}"
+            # A partition's number is put where the function's would be.
+            for address in (f"{slot}.{rest & 7}", f"{slot}.0"):
+                if address in self._nodes:
+                    self._nodes[address].append(_Node(folder, place, properties))
+                    break
+        return {
+            card.address: self._identity(card.address, place) for place, card in enumerate(cards)
+        }
+
+    def _identity(self, address: str, place: int) -> Identity:
+        root, nodes = self._options.root, self._nodes[address]
+        unique = nodes[0].properties.get("unique_id") if nodes else None
+        whole = nodes[0].place if len(nodes) == 1 else None
+        return Identity(
+            uuid=f"GPU-{unique:016x}" if unique else None,
+            product=read_text(f"{pci.folder(root, address)}/product_name") or None,
+            index=whole if self._has_topology else place,
+            device_files=(nodes[0].files if nodes else ()) or pci.render_nodes(root, address),
+        )
+
+    def read(self, card: pci.Function, identity: Identity) -> DeviceReport:
+        folder, nodes = pci.folder(self._options.root, card.address), self._nodes[card.address]
+        total, used = (read_int(f"{folder}/mem_info_vram_{name}") for name in ("total", "used"))
+        errors = dict(re.findall(r"(ue|ce): (\d+)", read_text(f"{folder}/ras/umc_err_count") or ""))
+        readings: dict[str, Any] = {
+            "memory_total_bytes": total or None,
+            "memory_used_bytes": used if total else None,
+            "memory_free_bytes": total - used if total and used is not None else None,
+            "ecc_corrected_errors": int(errors["ce"]) if "ce" in errors else None,
+            "ecc_uncorrected_errors": int(errors["ue"]) if "ue" in errors else None,
+        }
+        if self._options.sensors:
+            readings |= self._sensors(folder)
+        conditions = []
+        if self._has_topology and not nodes:
+            conditions.append(Condition(Finding.UNAVAILABLE, "kfd shows no compute node for it"))
+        mode = read_text(f"{folder}/current_compute_partition")
+        split = len(nodes) > 1 or (bool(nodes) and mode in ("DPX", "TPX", "QPX", "CPX"))
+        parts = tuple(_partition(n, node, mode) for n, node in enumerate(nodes)) if split else None
+        return DeviceReport(identity, readings, tuple(conditions), partitions=parts)
+
+    def _sensors(self, folder: str) -> dict[str, float | None]:
+        readings = hwmon.read(folder)
+        readings["utilization_ratio"] = scaled(read_int(f"{folder}/gpu_busy_percent"), over=100)
+        readings["memory_utilization_ratio"] = scaled(
+            read_int(f"{folder}/mem_busy_percent"), over=100
+        )
+        # During a reset the files are all there, and all refuse. A virtual function has no hwmon.
+        silent = (
+            readings["utilization_ratio"] is None and readings.get("temperature_celsius", 0) is None
+        )
+        if silent and os.path.exists(f"{folder}/gpu_busy_percent"):
+            raise DeviceError(
+                Finding.READ_FAILED, "its sensors refuse to be read, as during a reset"
+            )
+        return readings
+
+
+def _partition(number: int, node: _Node, mode: str | None) -> DeviceReport:
+    memory = _properties(f"{node.folder}/mem_banks/0/properties").get("size_in_bytes")
+    identity = Identity(
+        index=node.place,
+        device_files=node.files,
+        suffix=f"xcp{number}",
+        profile=mode or f"{node.properties.get('num_xcc', 1)}XCD",
+    )
+    return DeviceReport(identity, {"memory_total_bytes": memory})

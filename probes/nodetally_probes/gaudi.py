@@ -1,0 +1,48 @@
+"""Intel Gaudi, from the habanalabs driver's sysfs files. Memory and load need HLML."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nodetally_probes import hwmon, pci
+from nodetally_probes.bus import BusProbe
+from nodetally_probes.native import scaled
+from nodetally_probes.probe import Notify, Options, Probe
+from nodetally_probes.report import Condition, DeviceReport, Finding, Identity
+from nodetally_probes.sysfs import read_int, read_text
+
+# The second is routine after each job.
+_WORKING = ("operational", "in reset after device release")
+
+
+@contextmanager
+def opened(options: Options, notify: Notify) -> Iterator[Probe]:
+    """There is no library to open."""
+
+    def describe(cards: Sequence[pci.Function]) -> dict[str, Identity]:
+        numbers = pci.class_numbers(options.root, "accel", "accel")
+        identities = {}
+        for place, card in enumerate(cards):
+            # HABANA_VISIBLE_MODULES takes module ids, which need not follow the bus.
+            module = read_int(f"{pci.folder(options.root, card.address)}/module_id")
+            number = numbers.get(card.address)
+            identities[card.address] = Identity(
+                index=place if module is None else module,
+                minor=number,
+                device_files=() if number is None else (f"/dev/accel/accel{number}",),
+            )
+        return identities
+
+    def read(card: pci.Function, identity: Identity) -> DeviceReport:
+        folder = pci.folder(options.root, card.address)
+        status = (read_text(f"{folder}/status") or "unreadable").lower()
+        if status not in _WORKING:
+            finding = Finding.RESET_REQUIRED if status == "needs reset" else Finding.UNAVAILABLE
+            return DeviceReport(
+                identity, conditions=(Condition(finding, f"its status is {status}"),)
+            )
+        if not options.sensors:
+            return DeviceReport(identity)
+        limit = scaled(read_int(f"{folder}/max_power"), over=1000)
+        return DeviceReport(identity, hwmon.read(folder) | {"power_limit_watts": limit})
+
+    yield BusProbe(options, describe, read)

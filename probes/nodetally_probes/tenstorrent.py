@@ -1,0 +1,43 @@
+"""Tenstorrent, from its driver's sysfs files. They have no memory and no load."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nodetally_probes import hwmon, pci
+from nodetally_probes.bus import BusProbe
+from nodetally_probes.probe import Notify, Options, Probe
+from nodetally_probes.report import Condition, DeviceReport, Finding, Identity
+from nodetally_probes.sysfs import read_text
+
+_SILENCE_SECONDS = 3
+
+
+@contextmanager
+def opened(options: Options, notify: Notify) -> Iterator[Probe]:
+    """There is no library to open."""
+    # Each card's last heartbeat, since when it has stood, and whether it has ever moved.
+    beats: dict[str, tuple[str | None, float, bool]] = {}
+
+    def describe(cards: Sequence[pci.Function]) -> dict[str, Identity]:
+        return {
+            address: Identity(index=n, minor=n, device_files=(f"/dev/tenstorrent/{n}",))
+            for address, n in pci.class_numbers(options.root, "tenstorrent", "tenstorrent!").items()
+        }
+
+    def read(card: pci.Function, identity: Identity) -> DeviceReport:
+        folder = options.root / f"sys/class/tenstorrent/tenstorrent!{identity.minor}"
+        beat, now = read_text(folder / "tt_heartbeat"), time.monotonic()
+        last, since, moved = beats.setdefault(card.address, (beat, now, False))
+        if beat != last:
+            _, since, moved = beats[card.address] = beat, now, True
+        stopped = beat is not None and now - since > _SILENCE_SECONDS
+        return DeviceReport(
+            identity,
+            hwmon.read(pci.folder(options.root, card.address)) if options.sensors else {},
+            (Condition(Finding.UNAVAILABLE, "its firmware's heartbeat has stopped"),) * stopped,
+            # A new worker has yet to see it move, and must not clear what the last one found.
+            unchecked=(Finding.UNAVAILABLE,) * (beat is not None and not moved and not stopped),
+        )
+
+    yield BusProbe(options, describe, read)
