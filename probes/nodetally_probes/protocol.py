@@ -67,6 +67,8 @@ class Answered:
 
 @dataclass(frozen=True)
 class Ended:
+    # The library's list changed during the round, so that what was said of slots is void.
+    renumbered: bool = False
     kind: Literal["ended"] = "ended"
 
 

@@ -75,6 +75,11 @@ class Identity:
     suffix: str | None = None
     profile: str | None = None
 
+    def contradicts(self, other: "Identity | None") -> bool:
+        """Whether the two are surely different devices."""
+        pairs = [(self.uuid, other.uuid), (self.pci_address, other.pci_address)] if other else []
+        return any(ours and theirs and ours != theirs for ours, theirs in pairs)
+
 
 @dataclass(frozen=True)
 class Process:

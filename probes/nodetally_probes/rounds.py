@@ -1,5 +1,6 @@
 """One round of a worker: read each device, and let none hold up the rest."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -32,13 +33,15 @@ class Rounds:
         root: Path,
         send: Callable[[protocol.Message], None],
         stopping: threading.Event,
-        identifying_wakes: bool,
+        has_library: bool,
     ) -> None:
+        """A library numbers its devices, and wakes one to give its name; sysfs does neither."""
         self._probe = probe
         self._root = root
         self._send = send
         self._stopping = stopping
-        self._identifying_wakes = identifying_wakes
+        self._has_library = has_library
+        self._renumbered = False
         self._slots: tuple[str, ...] = ()
         self._identities: dict[str, Identity] = {}
         self._answered: deque[str] = deque()
@@ -62,7 +65,12 @@ class Rounds:
         if self._failure:
             raise self._failure
         if not self._stopping.is_set():
-            self._send(protocol.Ended())
+            self._check_numbering()
+            self._send(protocol.Ended(self._renumbered))
+
+    def _check_numbering(self) -> None:
+        if self._has_library and self._probe.listing().slots != self._slots:
+            self._renumbered = True
 
     def _read_all(self, pending: deque[str], poll: protocol.Poll) -> None:
         self._answered, self._unanswered = deque(), set(pending)
@@ -73,7 +81,7 @@ class Rounds:
             readers[-1].join(_PATIENCE_SECONDS)
             if not readers[-1].is_alive() or len(pending) != waiting:
                 continue
-            if self._stopping.is_set():
+            if self._stopping.is_set() or self._renumbered:
                 return
             if self._unanswered and not pending and time.monotonic() >= repeat_at:
                 # While one device stalls, the others are read again. That finds a second fault
@@ -89,7 +97,7 @@ class Rounds:
         return thread
 
     def _drain(self, pending: deque[str]) -> None:
-        while not self._stopping.is_set() and not self._failure:
+        while not (self._stopping.is_set() or self._failure or self._renumbered):
             try:
                 slot = pending.popleft()
             except IndexError:
@@ -108,17 +116,22 @@ class Rounds:
             self._unanswered.discard(slot)
 
     def _send_failure(self, slot: str, condition: Condition) -> None:
+        # When a card leaves the list, the last index fails though its device is well.
+        with contextlib.suppress(ProbeError):
+            self._check_numbering()
         report = DeviceReport(self._identities.get(slot, Identity()), conditions=(condition,))
         self._send(protocol.Answered(slot, report, failed=True))
 
     def _read(self, slot: str) -> DeviceReport:
         # A device with a fault is read even so: dozing off must not clear it.
-        may_sleep = self._was_fine.get(slot, not self._identifying_wakes)
+        may_sleep = self._was_fine.get(slot, not self._has_library)
         known = self._identities.get(slot)
         if may_sleep and known and self._asleep(known):
             return DeviceReport(known, conditions=(Condition(Finding.ASLEEP),))
         self._was_fine[slot] = False
         identity = self._identities[slot] = self._probe.identify(slot)
+        if identity.contradicts(known):
+            self._renumbered = True
         if identity != known:
             self._send(protocol.Identified(slot, identity))
         if may_sleep and self._asleep(identity):

@@ -8,7 +8,7 @@ from functools import partial
 
 from nodetally.settings import Settings
 from nodetally.supervisor.crew import Crew
-from nodetally.supervisor.report import Sighting, VendorReport
+from nodetally.supervisor.report import NEVER, Sighting, VendorReport
 from nodetally.supervisor.round import Round
 from nodetally.supervisor.suspects import Suspects
 from nodetally.supervisor.worker import Worker
@@ -25,7 +25,8 @@ from nodetally_probes.report import (
     ProbeState,
 )
 
-_UNEXPLAINED_DEATHS = 3
+# Rounds in one poll that may fail with no device to blame.
+_RETRIES = 6
 # After a round in which no device answered, how long the next may go before all are withdrawn.
 _BENEFIT_OF_DOUBT_SECONDS = 0.7
 _UNREAD = Sighting(DeviceReport(Identity()))
@@ -59,6 +60,7 @@ class Poller:
         self._rescan = rescan
         self._listing = Listing(())
         self._sightings: dict[str, Sighting] = {}
+        self._identities: dict[str, Identity] = {}
         self._polls = 0
         self._dropped_fields = 0
         self._bus: tuple[Function, ...] = ()
@@ -158,49 +160,68 @@ class Poller:
 
     async def _poll(self, bus: tuple[Function, ...]) -> None:
         self._hand_over()
-        last, deaths = Round(), 0
+        last, retries = Round(), 0
         while True:
             fresh = self._worker is None or self._worker.requests == 1
             if self._worker is None:
                 self._worker, self._bus = await self._open(), bus
-            worker, before = self._worker, self._listing
+            worker = self._worker
             current = await self._ask(worker, last)
             self._crew.dismiss_retired()
-            if current.ended:
-                if not fresh and self._needs_second_opinion(current, before):
-                    self.drop_worker()
-                    continue
-                self._absorb(current)
+            if current.renumbered:
+                self._retire_worker()
+                self._forget_slots()
+            elif not current.ended:
+                self._retire_worker()
+                self._settle(current, last, worker)
+            elif not fresh and self._needs_second_opinion(current):
+                self.drop_worker()
+            elif self._absorb(current) or self._has_read_all():
                 self._options = replace(self._options, worked_before=True)
                 return
-            self._retire_worker()
-            self._absorb(current)
-            culprits = current.culprits()
-            self._blame(culprits, current, worker)
-            hung = current.timed_out and not current.garbled
-            if hung and (not current.in_flight or (current.silent and last.silent)):
-                message = f"no answer within {self._settings.deadline:g}s"
-                raise ProbeError(ProbeState.TIMED_OUT, message)
-            if not culprits and (deaths := deaths + 1) > _UNEXPLAINED_DEATHS:
+            if not current.culprits() and (retries := retries + 1) > _RETRIES:
+                if current.ended:
+                    raise ProbeError(ProbeState.FAILED, "its list of devices keeps changing")
                 message = f"the worker keeps dying ({worker.cause_of_death()})"
                 raise ProbeError(ProbeState.CRASHED, message)
-            if self.report.state is ProbeState.OK and self._listing.slots == before.slots:
-                # Do not sit on the news while the replacement starts.
-                self._announce_sightings()
             last = current
+
+    def _settle(self, current: Round, last: Round, worker: Worker) -> None:
+        """Draw the conclusions of a round that never ended."""
+        self._absorb(current)
+        self._blame(current.culprits(), current, worker)
+        hung = current.timed_out and not current.garbled
+        if hung and (not current.in_flight or (current.silent and last.silent)):
+            raise ProbeError(ProbeState.TIMED_OUT, f"no answer within {self._settings.deadline:g}s")
+        if self.report.state is ProbeState.OK and self._has_read_all():
+            # Do not sit on the news while the replacement starts.
+            self._announce_sightings()
+
+    def _has_read_all(self) -> bool:
+        """False after a renumbering, until every slot has been read under its new meaning."""
+        return all(self._sightings.get(s, _UNREAD).read_at != NEVER for s in self._listing.slots)
+
+    def _forget_slots(self) -> None:
+        self._suspects.clear()
+        self._sightings, self._identities = {}, {}
 
     async def _ask(self, worker: Worker, last: Round) -> Round:
         """Run one round, in the light of the one that failed before it."""
         settings = self._settings
         # After a crash with several devices in flight, reading one at a time names the culprit.
-        ambiguous = len(last.in_flight) > 1 and not (last.timed_out or last.killed_from_outside)
+        ambiguous = (
+            len(last.in_flight) > 1
+            and last.exit_status is not None
+            and not last.killed_from_outside
+        )
         request = Poll(
             self._listing.slots,
             skip=list(self._suspects.conditions()),
             overlap=not ambiguous,
             repeat_after=min(settings.interval, settings.deadline / 3),
         )
-        current = Round(settings.deadline, head_start=last.stalls())
+        earlier = last.listing.slots if last.listing and not last.renumbered else None
+        current = Round(settings.deadline, last.stalls(), earlier)
         if not last.silent:
             return await worker.ask(request, current)
 
@@ -214,20 +235,24 @@ class Poller:
         finally:
             alarm.cancel()
 
-    def _needs_second_opinion(self, current: Round, before: Listing) -> bool:
+    def _needs_second_opinion(self, current: Round) -> bool:
         """Whether the trouble may lie with this process's view of the driver."""
-        if current.listing and current.listing.stamp != before.stamp:
+        if current.listing and current.listing.stamp != self._listing.stamp:
             return True
         all_failed = bool(current.answers) and all(s.failed for s in current.answers.values())
         return all_failed and not all(s.failed for s in self._sightings.values())
 
-    def _absorb(self, current: Round) -> None:
-        """Keep what a round brought. What it did not reach stays as it was, and ages."""
+    def _absorb(self, current: Round) -> bool:
+        """Keep what a round brought; the rest stays, and ages. False if slots have moved."""
         if current.listing is None:
-            return
-        if current.listing.slots != self._listing.slots:
-            self._suspects.clear()
-            self._sightings = {}
+            return True
+        moved = current.listing.slots != self._listing.slots or any(
+            identity.contradicts(self._identities.get(slot))
+            for slot, identity in current.identities.items()
+        )
+        if moved:
+            self._forget_slots()
+        self._identities |= current.identities
         self._listing = current.listing
         for slot, identity in current.identities.items():
             if self._sightings.get(slot, _UNREAD).report.identity == Identity():
@@ -238,6 +263,7 @@ class Poller:
                 self._mark_failed(slot, sighting.report.conditions)
             else:
                 self._sightings[slot] = sighting
+        return not moved
 
     def _mark_failed(self, slot: str, conditions: tuple[Condition, ...]) -> None:
         identity = self._sightings.get(slot, _UNREAD).report.identity

@@ -33,6 +33,8 @@ class Round:
     deadline: float = 0
     # How long each slot stalled in the worker before this one, which counts against it.
     head_start: Mapping[str, float] = field(default_factory=dict)
+    # The slots that `head_start` is about. If they have changed, any device may be the one.
+    earlier_slots: tuple[str, ...] | None = None
     listing: Listing | None = None
     identities: dict[str, Identity] = field(default_factory=dict)
     answers: dict[str, Sighting] = field(default_factory=dict)
@@ -40,6 +42,7 @@ class Round:
     in_flight: dict[str, _Read] = field(default_factory=dict)
     garbled: bool = False
     ended: bool = False
+    renumbered: bool = False
     timed_out: bool = False
     exit_status: int | None = None
     stopped_at: float = math.inf
@@ -55,7 +58,7 @@ class Round:
                 self.listing, self._progress_at = listing, now
             case protocol.Began(slot) if slot in slots:
                 self._begun += 1
-                used = 0 if slot in self.answers else self.head_start.get(slot, 0)
+                used = 0 if slot in self.answers else self._used(slot, slots)
                 allowed = max(self.deadline - used, min(self.deadline, _LEAST_SECONDS))
                 self.in_flight[slot] = _Read(self._begun, now - used, now + allowed)
             case protocol.Identified(slot, identity) if slot in slots:
@@ -66,8 +69,15 @@ class Round:
                 if slot not in self.answers:
                     self._progress_at = now
                 self.answers[slot] = Sighting(plausible(report), now, failed)
-            case protocol.Opened() | protocol.Ended():
+            case protocol.Opened():
                 self.ended = True
+            case protocol.Ended(renumbered):
+                self.ended, self.renumbered = True, renumbered
+
+    def _used(self, slot: str, slots: tuple[str, ...]) -> float:
+        if slots == self.earlier_slots:
+            return self.head_start.get(slot, 0)
+        return max(self.head_start.values(), default=0)
 
     @property
     def due_at(self) -> float:
