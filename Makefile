@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 3
 
-.PHONY: run demo test test-integration test-systemd test-image wheel chaos lint format docs pins clean
+.PHONY: run demo test test-integration test-systemd test-image test-hardware bench wheel chaos lint format docs pins clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -24,6 +24,13 @@ test-systemd: $(VENV)/.has-test build/debian  ## The hardened unit under real sy
 
 test-image: $(VENV)/.has-test build/debian  ## The Dockerfile, with buildah; as root
 	$(BIN)/pytest -q tests/system/test_image.py
+
+test-hardware: $(VENV)/.has-test  ## Against nvidia-smi and mx-smi on real GPUs; skips without one
+	$(BIN)/pytest -q -s tests/hardware
+
+bench: $(VENV)/.has-test build/peers  ## Beside the peers; needs wrk and prometheus-node-exporter
+	$(BIN)/python -m compileall -q daemon probes
+	PYTHONPATH=tests $(BIN)/python benchmarks/bench.py $(ARGS)
 
 wheel: | $(BIN)/python  ## Build dist/nodetally-*.whl
 	$(BIN)/python -m pip wheel -q --no-deps -w dist .
@@ -50,6 +57,11 @@ pins:  ## Refresh constraints.txt; needs uv
 
 clean:
 	rm -rf $(VENV) build dist
+
+build/peers: benchmarks/peers.txt
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q -r $<
+	touch $@
 
 build/debian:
 	rm -rf $@.partial

@@ -1,5 +1,6 @@
 """Running the real daemon and commands against a fake host."""
 
+import contextlib
 import json
 import re
 import signal
@@ -54,6 +55,15 @@ def exists(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
+
+
+def children(pid):
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rpartition(") ")[2].split()[1]) == pid:
+                found.append(int(stat.parent.name))
+    return found
 
 
 class View:
@@ -173,15 +183,7 @@ class Daemon:
         eventually(lambda: file.exists() and condition(json.loads(file.read_text())))
 
     def workers(self):
-        """The ids of the daemon's child processes."""
-        pid, children = self.process.pid, []
-        for stat in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                if int(stat.read_text().rpartition(") ")[2].split()[1]) == pid:
-                    children.append(int(stat.parent.name))
-            except OSError:
-                continue
-        return children
+        return children(self.process.pid)
 
     def stop(self, how=signal.SIGTERM):
         self.http.close()

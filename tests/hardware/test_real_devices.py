@@ -1,0 +1,169 @@
+"""A running daemon against the vendors' own tools, on real devices. Run it on an idle node.
+
+It allocates 1 GiB on the first NVIDIA GPU and keeps it busy for a while. It changes no setting.
+"""
+
+import csv
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rig.daemon import Daemon, eventually, run
+
+MIB = 2**20
+FIELDS = (
+    "uuid",
+    "name",
+    "memory.total",
+    "memory.used",
+    "utilization.gpu",
+    "temperature.gpu",
+    "power.draw",
+)
+LOAD = """
+import ctypes as c
+cuda, context, memory = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_uint64()
+assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0)
+assert not cuda.cuCtxSetCurrent(context)
+assert not cuda.cuMemAlloc_v2(c.byref(memory), c.c_size_t(2**30))
+while True:
+    for _ in range(100):
+        assert not cuda.cuMemsetD8_v2(memory, 1, c.c_size_t(2**30))
+    assert not cuda.cuCtxSynchronize()
+"""
+
+
+class RealHost:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def environment(self):
+        return {
+            **os.environ,
+            "NODETALLY_CONFIG": os.devnull,
+            "NODETALLY_STATE_DIR": str(self.folder),
+        }
+
+
+@pytest.fixture
+def start(tmp_path):
+    daemons = []
+
+    def start(**settings):
+        daemons.append(Daemon(RealHost(tmp_path), interval=1, deadline=30, max_age=120, **settings))
+        return daemons[-1]
+
+    yield start
+    for daemon in daemons:
+        daemon.stop()
+
+
+def tool(name, *arguments):
+    found = shutil.which(name) and subprocess.run(
+        [name, *arguments], capture_output=True, text=True
+    )
+    if not found or found.returncode or not found.stdout.strip():
+        pytest.skip(f"no GPU here: {name} is absent or finds none")
+    return found.stdout
+
+
+def smi():
+    """What nvidia-smi says of each GPU, by UUID."""
+    text = tool("nvidia-smi", f"--query-gpu={','.join(FIELDS)}", "--format=csv,noheader,nounits")
+    return {
+        row["uuid"]: row for row in csv.DictReader(text.splitlines(), FIELDS, skipinitialspace=True)
+    }
+
+
+def cards(daemon, vendor):
+    return {
+        d["uuid"]: d
+        for d in daemon.settled().devices
+        if d["vendor"] == vendor and d["uuid"] and not d["parent"]
+    }
+
+
+def disagreements(daemon):
+    """Readings that differ by more than they can move between two looks."""
+    ours, found = cards(daemon, "nvidia"), []
+    for uuid, row in smi().items():
+        for field, reading, factor, tolerance in [
+            ("memory.total", "memory_total_bytes", 1 / MIB, 1),
+            ("memory.used", "memory_used_bytes", 1 / MIB, 16),
+            ("utilization.gpu", "utilization_ratio", 100, 15),
+            ("temperature.gpu", "temperature_celsius", 1, 3),
+            ("power.draw", "power_watts", 1, 25),
+        ]:
+            value = ours[uuid]["readings"][reading]
+            theirs = float(row[field]) if re.fullmatch(r"[\d.]+", row[field]) else None
+            if (value is None) != (theirs is None) or (
+                value is not None and abs(value * factor - theirs) > tolerance
+            ):
+                found.append((uuid, field, value, theirs))
+    return found
+
+
+def test_nvidia_at_rest_and_under_load(start):
+    names = {uuid: row["name"] for uuid, row in smi().items()}
+    daemon = start()
+    assert {uuid: card["product"] for uuid, card in cards(daemon, "nvidia").items()} == names
+    eventually(lambda: not (found := disagreements(daemon)) or print(found))
+    first = next(iter(names))
+    before = cards(daemon, "nvidia")[first]["readings"]["memory_used_bytes"]
+
+    def loaded():
+        assert load.poll() is None, "the CUDA load has failed"
+        readings = cards(daemon, "nvidia")[first]["readings"]
+        grown = before is None or readings["memory_used_bytes"] >= before + 1024 * MIB
+        return grown and readings["utilization_ratio"] > 0.5 and not disagreements(daemon)
+
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": first}
+    with subprocess.Popen([sys.executable, "-c", LOAD], env=env) as load:
+        try:
+            eventually(loaded, 60)
+        finally:
+            load.kill()
+
+
+def test_metax_cards_are_those_that_mx_smi_lists(start):
+    lines = [line for line in tool("mx-smi", "-L").splitlines() if "GPU-" in line]
+
+    found = cards(start(), "metax")
+
+    assert len(found) == len(lines)
+    for uuid, card in found.items():
+        assert any(uuid in line and card["product"] in line for line in lines)
+
+
+@pytest.mark.parametrize("keep_open", [True, False])
+def test_time_of_opening_and_of_a_poll(start, keep_open):
+    count = len(smi())
+    daemon = start(keep_open=keep_open)
+
+    views = [daemon.settled(), *(daemon.after_polls(0) for _ in range(5))]
+
+    first, *later = (1000 * view.probes["nvidia"]["poll_seconds"] for view in views)
+    print(f"\nkeep_open={keep_open}, {count} GPU(s): first poll, with opening, {first:.0f} ms;")
+    print(f"later polls {statistics.median(later):.1f} ms")
+    assert {view.state() for view in views} == {"ok"}
+
+
+def test_after_a_pause_we_hold_no_device_node(start):
+    smi()
+    daemon = start()
+    daemon.settled()
+
+    def held():
+        pids = (daemon.process.pid, *daemon.workers())
+        targets = (os.path.realpath(fd) for pid in pids for fd in Path(f"/proc/{pid}/fd").glob("*"))
+        return [target for target in targets if re.match(r"/dev/(nvidia|mx|dri|dxg)", target)]
+
+    assert held()
+    assert run(daemon.host, "pause").returncode == 0
+    assert held() == []
