@@ -33,6 +33,15 @@ def timed(action: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - began)
 
 
+def stir(host: Host, turn: int) -> None:
+    """Move the readings that move on a busy GPU, so that no program gains by their stillness."""
+    for gpu in host.nvml.listed:
+        gpu.values |= dict.fromkeys(("load", "memory_load", "temperature", "field82"), 40 + turn)
+        gpu.values |= dict.fromkeys(("used", "power_mw", "energy_mj"), 300_000 + turn)
+        gpu.values["clock1"] = 1900 + turn
+    host.nvml.save()
+
+
 def scraping(host: Host) -> Iterator[Row]:
     """The programs take turns within each round, so that the machine's moods hit all alike."""
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -58,7 +67,8 @@ def first_scrape(host: Host) -> Iterator[Row]:
     costs = defaultdict(list)
     with contextlib.ExitStack() as stack:
         subjects = {name: stack.enter_context(started(name, host, 0.5)) for name in NAMES}
-        for _ in range(21):
+        for turn in range(21):
+            stir(host, turn)
             time.sleep(0.61)
             for name, subject in subjects.items():
                 pids = subject.pids()
@@ -75,7 +85,8 @@ def minute(host: Host) -> Iterator[Row]:
         subjects = {(n, i): stack.enter_context(started(n, host, i)) for n in NAMES for i in (1, 5)}
         time.sleep(3)
         before = {key: subject.cpu_seconds() for key, subject in subjects.items()}
-        for _ in range(4):
+        for turn in range(4):
+            stir(host, turn)
             for subject in subjects.values():
                 subject.get()
             time.sleep(15)

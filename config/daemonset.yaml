@@ -7,6 +7,9 @@ metadata:
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: nodetally}
+  # A node whose driver has failed is never ready, and must not hold up the rest.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 25%}
   template:
     metadata:
       labels: {app.kubernetes.io/name: nodetally}

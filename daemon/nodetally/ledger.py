@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from nodetally import policy
 from nodetally.host.watch import HostWatch
 from nodetally.merge.changes import changes
+from nodetally.merge.health import is_judged_alike
 from nodetally.merge.inputs import Inputs, Snapshot
 from nodetally.merge.snapshot import merge
 from nodetally.model import Event, Node
@@ -17,7 +18,7 @@ from nodetally.state import marks
 from nodetally.state.records import History, State
 from nodetally.state.store import Store
 from nodetally.supervisor.report import VendorReport
-from nodetally_probes.report import DeviceEvent
+from nodetally_probes.report import DeviceEvent, ProbeState
 
 MAX_EVENTS = 1000
 
@@ -42,13 +43,40 @@ class Ledger:
         self.on_event: Callable[[Event], None] = lambda event: None
         self._events: list[tuple[str, DeviceEvent]] = []
         self._snapshot: Snapshot | None = None
+        self._behind = False
         self._timer: asyncio.TimerHandle | None = None
 
     def node(self) -> Node | None:
         """The node as of now, even if every loop has stalled; None before the first host scan."""
-        if self._snapshot and time.monotonic() >= self._snapshot.expires_at:
+        if self._snapshot and (self._behind or time.monotonic() >= self._snapshot.expires_at):
             self.merge()
+        return self.verdicts()
+
+    def verdicts(self) -> Node | None:
+        """The node as last merged. Only its readings and counters may be behind."""
         return self._snapshot.node if self._snapshot else None
+
+    def take_report(self, vendor: str, report: VendorReport) -> None:
+        """Merge a report; or, as most bring only new readings, leave that until someone asks."""
+        old, self.reports[vendor] = self.reports[vendor], report
+        fresh_since = time.monotonic() - self._settings.max_age
+        self._behind = True
+        uneventful = (
+            self._snapshot is not None
+            and not any(track.probation for track in self._snapshot.tracks.values())
+            and old.state is report.state is ProbeState.OK
+            and old.taken_at > fresh_since
+            and (old.listing, old.bus, len(old.sightings))
+            == (report.listing, report.bus, len(report.sightings))
+            and all(
+                was.read_at > fresh_since
+                and was.failed == now.failed
+                and is_judged_alike(was.report, now.report)
+                for was, now in zip(old.sightings, report.sightings, strict=True)
+            )
+        )
+        if not uneventful:
+            self.merge()
 
     def take_event(self, vendor: str, event: DeviceEvent) -> None:
         """Have an event merged at once. Those that arrive together are merged together."""
@@ -79,7 +107,7 @@ class Ledger:
             events=tuple(self._events),
             warnings=(*problems, *filter(None, self.warnings.values())),
         )
-        before, self._events = self._snapshot, []
+        before, self._events, self._behind = self._snapshot, [], False
         after = self._snapshot = merge(self.state.record, before.tracks if before else {}, inputs)
         self.state.update(after.state)
         if happened := tuple(changes(before, after, inputs)):

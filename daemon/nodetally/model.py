@@ -162,6 +162,8 @@ class Node:
     # The tokens of the operators' marks that are in force.
     marks: tuple[str, ...] = ()
     cordon_reason: str = ""
+    # The visibility variables that are in force.
+    masks: tuple[str, ...] = ()
     # Whose CPUs and memory the map holds: `host` or `cgroup`.
     scope: str = "host"
     # What would be allocatable if every device in capacity could take work.

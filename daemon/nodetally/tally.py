@@ -98,18 +98,14 @@ class Tally:
                 self.settings,
                 resident=resident,
                 container=bool(facts and facts.container),
-                publish=partial(self._take_report, name),
+                publish=partial(self.ledger.take_report, name),
                 on_event=partial(self.ledger.take_event, name),
                 outlook=partial(self._outlook, name),
                 rescan=self._scan_host,
             )
 
-    def _take_report(self, name: str, report: VendorReport) -> None:
-        self.ledger.reports[name] = report
-        self.ledger.merge()
-
     def _outlook(self, name: str) -> Outlook:
-        node, host = self.ledger.node(), self.ledger.host.facts
+        node, host = self.ledger.verdicts(), self.ledger.host.facts
         assert node is not None and host is not None
         vendor, cards = VENDORS[name], host.cards.get(name, ())
         foregone = None

@@ -26,7 +26,11 @@ Read = Callable[[pci.Function, Identity], DeviceReport]
 class BusProbe:
     """Lists a vendor's cards, and checks what the bus can tell before `read` is asked."""
 
-    def __init__(self, options: Options, describe: Describe, read: Read) -> None:
+    def __init__(
+        self, options: Options, describe: Describe, read: Read, counts_from_zero: bool = False
+    ) -> None:
+        """With `counts_from_zero`, the runtime numbers only the cards that it was given."""
+        self._counts_from_zero = counts_from_zero
         self._options = options
         self._vendor = VENDORS[options.vendor]
         self._describe = describe
@@ -50,6 +54,10 @@ class BusProbe:
         places = {card.address: Identity(index=place) for place, card in enumerate(driven)}
         self._identities = places | self._describe(driven)
         self._cards = {card.address: card for card in cards if self._is_given(card)}
+        if self._counts_from_zero:
+            given = (card.address for card in driven if card.address in self._cards)
+            for place, address in enumerate(given):
+                self._identities[address] = replace(self._identities[address], index=place)
         driver = driven[0].driver if driven else None
         version = read_text(root / "sys/module" / driver / "version") if driver else None
         return Listing(tuple(self._cards), driver_version=version)

@@ -29,7 +29,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
 class _Tpus:
     def __init__(self, options: Options) -> None:
         self._root = options.root
-        self._bus = BusProbe(options, self._describe, self._read_chip)
+        self._bus = BusProbe(options, self._describe, self._read_chip, counts_from_zero=True)
         self._sandboxed: dict[str, Identity] = {}
         # GKE writes `tpu7x-16` where older generations have `v4-16`.
         self._declared = os.environ.get("TPU_ACCELERATOR_TYPE", "").strip().lower()

@@ -34,4 +34,4 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
                 readings["power_watts"] = round((joules - before) / (now - then), 3)
         return DeviceReport(identity, readings)
 
-    yield BusProbe(options, describe, read)
+    yield BusProbe(options, describe, read, counts_from_zero=True)

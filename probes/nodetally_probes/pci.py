@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nodetally_probes.sysfs import link_name, list_names, read_int, read_text
@@ -63,6 +63,12 @@ def read_function(root: Path, address: str) -> Function | None:
         numa_node=numa_node if numa_node is not None and numa_node >= 0 else None,
         local_cpus=read_text(f"{path}/local_cpulist") or None,
     )
+
+
+def with_current_driver(root: Path, function: Function) -> Function:
+    """The driver is all that changes while a function stays on the bus."""
+    driver = link_name(f"{folder(root, function.address)}/driver")
+    return function if driver == function.driver else replace(function, driver=driver)
 
 
 def functions(root: Path, vendor: int) -> list[Function]:

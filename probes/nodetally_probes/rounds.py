@@ -134,7 +134,7 @@ class Rounds:
             self._renumbered = True
         if identity != known:
             self._send(protocol.Identified(slot, identity))
-        if may_sleep and self._asleep(identity):
+        if may_sleep and identity != known and self._asleep(identity):
             self._was_fine[slot] = True
             return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
         report = with_owners(self._probe.read(slot, identity), self._root)

@@ -46,6 +46,8 @@ class Vendor:
     aliases: Callable[[str, int | None], tuple[str, ...]] = naming.no_aliases
     # The first that is set applies. The last is Ray's, and the one that we set.
     visibility_variables: tuple[str, ...] = ()
+    # Instead, each applies in turn, and numbers the devices that the one before has left.
+    masks_nest: bool = False
     reads_uuids: bool = False
     reads_ranges: bool = False
     index_prefix: str = ""

@@ -121,6 +121,7 @@ _TABLE = (
         device_nodes=("kfd", "dri/renderD*"),
         type_of=naming.hyphenated,
         visibility_variables=("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
+        masks_nest=True,
         divisible=True,
         slurm_flags="amd_gpu_env",
     ),

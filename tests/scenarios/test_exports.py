@@ -8,6 +8,7 @@ import pytest
 
 from rig.daemon import eventually, run
 from rig.host import GIB
+from rig.vendors import FIXTURES
 
 
 def flags(arguments):
@@ -217,3 +218,22 @@ def test_routes_print_what_commands_do_and_neither_guesses(host, serve, cli):
             "",
             503,
         )
+
+
+def test_excluded_devices_are_taken_back_from_ray_and_kubernetes(host, ray, cli):
+    (gaudi,) = FIXTURES["intel-gaudi"].install(host, 1)
+
+    patch = json.loads(cli("export", "kubernetes", "--format=patch", "--exclude", gaudi).stdout)
+
+    assert ray("--exclude", gaudi)[0]["resources"] == {"TPU": 0, "HPU": 0}
+    assert patch["status"]["capacity"] == {"nodetally/hpu-milli": "0"}
+    assert patch["metadata"]["labels"]["nodetally/Intel-GAUDI2.count"] is None
+
+
+def test_a_slip_in_the_flags_gives_no_plausible_export(host, serve, cli):
+    (gpu,) = host.add_nvidia()
+    serve().settled()
+
+    for arguments in (["slurm", "--vendor=amd"], ["ray", "--exclude", gpu.id]):
+        result = cli("export", *arguments)
+        assert (result.exit_code, result.stdout) == (2, "")

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from rig import vendors
 from rig.host import GIB
 
 
@@ -59,6 +60,7 @@ def test_a_no_says_why_for_each_device(host, fit):
         f"{lost.id}: The driver has lost the device (NVML: GPU is lost)",
         f"{busy.id}: 9400 MiB are free, and 20480 MiB are needed",
         f"{unified.id}: its free memory is unknown",
+        "cannot tell: it depends on memory that cannot be measured",
     ]
 
 
@@ -89,3 +91,33 @@ def test_the_route_answers_and_refuses_what_no_node_could_meet(host, serve):
     ]:
         response = daemon.get(f"/v1/fit?{query}")
         assert (response.status_code, cause in response.json()["detail"]) == (422, True)
+
+
+def test_cards_on_two_numa_nodes_come_before_slices_on_one(host, fit):
+    cards = [host.add_nvidia(pci={"numa_node": node})[0] for node in (0, 1)]
+    host.add_nvidia()[0].split({0: "1g.10gb", 1: "1g.10gb"})
+
+    assert fit("--count=2")["devices"] == [card.id for card in cards]
+    assert not fit("--count=3")["fits"]
+
+
+def test_a_variable_that_outranks_ours_is_read_first_and_overridden(host, fit):
+    cards = vendors.amd(host, 4)
+    host.add_metax(2)
+
+    nested = fit("--vendor=amd", env={"ROCR_VISIBLE_DEVICES": "3,2", "HIP_VISIBLE_DEVICES": "1"})
+
+    assert nested["devices"] == [cards[2]]
+    assert nested["env"] == {"ROCR_VISIBLE_DEVICES": "2", "HIP_VISIBLE_DEVICES": "0"}
+    assert (
+        fit("--vendor=metax", env={"MACA_VISIBLE_DEVICES": "1"})["env"]["MACA_VISIBLE_DEVICES"]
+        == "1"
+    )
+
+
+def test_a_container_numbers_only_the_intel_gpus_that_it_was_given(host, fit):
+    for number, address in enumerate(vendors.FIXTURES["intel"].install(host, 3)):
+        host.write(f"{host.function(address)}/drm/renderD{128 + number}/dev")
+    host.write("dev/dri/renderD130")
+
+    assert fit(container=True)["env"] == {"ZE_AFFINITY_MASK": "0"}

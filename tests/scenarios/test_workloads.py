@@ -106,6 +106,7 @@ def test_dcgms_names_units_and_labels_cover_every_vendor(host, serve):
         "XID_ERRORS": 31,
     }.items() <= of(gpu="0", UUID=gpu.uuid, device="nvidia0", pci_bus_id="00000000:18:00.0").items()
     assert of(gpu="1", GPU_I_PROFILE="1g.10gb", GPU_I_ID="1")["FB_TOTAL"] == 10240
+    assert "FB_TOTAL" not in of(gpu="1", GPU_I_ID="")
     assert of(gpu="2", UUID=card.uuid, modelName="MXC500", Hostname="gpu-17")["POWER_USAGE"] == 57
 
 

@@ -69,8 +69,3 @@ app.command(
     rich_help_panel="Schedule",
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )(with_settings(ray_start.ray_start))
-
-
-def main() -> None:
-    """The entry point."""
-    app(prog_name="nodetally")

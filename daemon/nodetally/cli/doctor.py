@@ -11,7 +11,7 @@ from nodetally import __version__, wire
 from nodetally.cli.invocation import Json, Local, Url
 from nodetally.cli.reading import node_or_look
 from nodetally.cli.source import Source
-from nodetally.outputs.verdict import CannotTellError, Status
+from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
 from nodetally.settings import Loaded
 
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "bold red"}
@@ -25,6 +25,8 @@ def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local 
     from nodetally.outputs.diagnosis import diagnose
 
     source = Source(loaded, url, local)
+    if not source.is_this_host:
+        raise RefusedError("doctor looks at the host that it runs on; run it there")
     node, host = node_or_look(source), HostWatch(source.settings)
     asyncio.run(host.refresh())
     if host.facts is None:

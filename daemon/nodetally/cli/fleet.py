@@ -43,7 +43,7 @@ def fleet(
     as_json: Json = False,
 ) -> None:
     """Show the fleet's totals, what is out and why, and which nodes fit a job."""
-    wanted = count or types or vendor or memory
+    wanted = count or types or vendor or memory or resource != "GPU"
     demand = Demand.parse(count or "1", resource, types or (), vendor, memory) if wanted else None
     headers = {}
     if prometheus_token_file:

@@ -22,7 +22,7 @@ def node_or_look(source: Source) -> Node:
     try:
         return source.node()
     except CannotTellError as error:
-        if not source.asks_daemon:
+        if not source.asks_daemon or not source.is_this_host:
             raise
         say(f"{error}; probing this host instead")
         return source.look()
@@ -91,6 +91,8 @@ def wait(
     local: Local = False,
 ) -> None:
     """Wait until the node is ready, as a boot script would."""
+    if goal is Goal.ALIVE and local:
+        raise RefusedError("only a daemon can be alive; leave out --local")
     give_up = time.monotonic() + seconds("--timeout", timeout)
     status, obstacle = Status.CANNOT_TELL, "no answer"
     while (left := give_up - time.monotonic()) > 0:
@@ -111,7 +113,7 @@ def wait(
 def _obstacle(source: Source, goal: Goal, patience: float) -> str:
     if goal is Goal.ALIVE:
         return "" if source.is_alive(patience) else "the poll loop has stalled"
-    node = source.node(patience)
+    node = source.node(min(patience, ANSWER_SECONDS) if source.asks_daemon else patience)
     if goal is Goal.READY:
         return ", ".join(verdict.gaps(node))
     status, line = verdict.check(node)

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from nodetally import credentials
 from nodetally.cli.invocation import say
+from nodetally.imports import without_collection
 from nodetally.quantity import plain
 from nodetally.settings import Loaded
 from nodetally.settings.values import Address
@@ -14,7 +15,8 @@ from nodetally.text import printable
 
 def serve(loaded: Loaded) -> None:
     """Run the daemon: poll the accelerators, and serve the map and the metrics over HTTP."""
-    from nodetally import service
+    with without_collection():
+        from nodetally import service
 
     service.serve(loaded.settings)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
@@ -17,6 +18,16 @@ from nodetally_probes.vendors import VENDORS
 
 # Well inside the 5 s that Slurm's NHC allows a check.
 ANSWER_SECONDS = 3.0
+_SHAPE_THE_MAP = (
+    "exclude",
+    "limits",
+    "reserved",
+    "resources",
+    "labels",
+    "types",
+    "expect",
+    "policy",
+)
 
 
 class StartingError(CannotTellError):
@@ -35,8 +46,18 @@ class Source:
         expected = presence.is_running(folder) if self.settings.demo else presence.was_used(folder)
         self.asks_daemon = url is not None or (expected and not local)
         self._own = url is None
+        self._shaping_flags = [
+            f"{'.'.join(keys)}, from {origin},"
+            for keys, origin in loaded.origins.items()
+            if keys[0] in _SHAPE_THE_MAP and origin.startswith("--")
+        ]
         recorded = None if ("listen",) in loaded.origins else presence.last_url(folder)
         self.url = url or recorded or f"{self.settings.scheme}://{self.settings.listen.reachable()}"
+
+    @property
+    def is_this_host(self) -> bool:
+        """Whether a look of our own would be about the same node as the daemon's answer."""
+        return self._own or urlsplit(self.url).hostname in ("localhost", "127.0.0.1", "::1")
 
     def node(self, patience: float | None = None) -> Node:
         """The node as this command should see it. Raises CannotTellError.
@@ -45,7 +66,12 @@ class Source:
         """
         if not self.asks_daemon:
             return self.look(patience)
-        node = self.ask(min(patience, ANSWER_SECONDS)) if patience else self.ask_when_started()
+        if self._shaping_flags:
+            raise RefusedError(
+                f"{self._shaping_flags[0]} cannot change the daemon's map; "
+                "add --local, or change the daemon's settings"
+            )
+        node = self.ask(patience) if patience else self.ask_when_started()
         variables = {name for vendor in VENDORS.values() for name in vendor.visibility_variables}
         if variables.isdisjoint(os.environ):
             return node

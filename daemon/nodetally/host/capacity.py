@@ -12,9 +12,9 @@ from nodetally_probes.sysfs import list_names, read_int, read_text
 
 def host_cpus(root: Path) -> int | None:
     """Online CPUs; None if nothing tells."""
-    folder = root / "sys/devices/system/cpu"
+    folder = f"{root}/sys/devices/system/cpu"
     return (
-        _count_cpu_list(read_text(folder / "online"))
+        _count_cpu_list(read_text(f"{folder}/online"))
         or len(re.findall(r"^processor\s*:", read_text(root / "proc/cpuinfo") or "", re.MULTILINE))
         or sum(1 for name in list_names(folder) if re.fullmatch(r"cpu\d+", name))
         or None

@@ -15,7 +15,6 @@ from nodetally_probes.sysfs import read_text
 from nodetally_probes.vendor import ACCELERATOR
 from nodetally_probes.vendors import VENDORS
 
-_PCI_VENDORS = frozenset(vendor.pci_vendor for vendor in VENDORS.values())
 _FULL_SCAN_SECONDS = 60
 
 
@@ -49,14 +48,15 @@ def simulated_host() -> HostFacts:
 
 
 class HostScanner:
-    """Scans the host again and again, skipping the hundreds of functions that never matter."""
+    """Scans the host again and again, reading the whole bus only when it has changed."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._root = settings.host_root
         self._fixed: HostFacts | None = None
         self._addresses: list[str] = []
-        self._irrelevant: set[str] = set()
+        self._relevant: list[pci.Function] = []
+        self._functions: list[pci.Function] | None = None
         self._full_scan_at = 0.0
 
     def scan(self) -> HostFacts:
@@ -68,13 +68,18 @@ class HostScanner:
             cpus += capacity.cgroup_cpus(self._root)
             memory += capacity.cgroup_memory(self._root)
         functions = self._read_bus()
+        if functions != self._functions:
+            self._functions = functions
+            self._fixed = replace(
+                self._fixed,
+                cards={name: vendor.cards(functions) for name, vendor in VENDORS.items()},
+                unknown_accelerators=tuple(filter(_is_unknown_accelerator, functions)),
+            )
         return replace(
             self._fixed,
             cpus=min(cpus, default=None),
             memory_bytes=min(memory, default=None),
             bus_readable=bool(self._addresses),
-            cards={name: vendor.cards(functions) for name, vendor in VENDORS.items()},
-            unknown_accelerators=tuple(filter(_is_unknown_accelerator, functions)),
         )
 
     def _read_fixed(self) -> HostFacts:
@@ -96,18 +101,14 @@ class HostScanner:
 
     def _read_bus(self) -> list[pci.Function]:
         addresses, now = pci.addresses(self._root), time.monotonic()
-        if addresses != self._addresses or now >= self._full_scan_at:
-            self._addresses, self._irrelevant = addresses, set()
-            self._full_scan_at = now + _FULL_SCAN_SECONDS
-        functions = []
-        for address in addresses:
-            if address in self._irrelevant or not (found := pci.read_function(self._root, address)):
-                continue
-            if found.kind == ACCELERATOR or _is_claimed(found):
-                functions.append(found)
-            elif found.kind or found.vendor not in _PCI_VENDORS:
-                self._irrelevant.add(address)
-        return functions
+        if addresses == self._addresses and now < self._full_scan_at:
+            return [pci.with_current_driver(self._root, function) for function in self._relevant]
+        # After a change look twice, as a function's files do not all appear at once.
+        self._full_scan_at = now + _FULL_SCAN_SECONDS * (addresses == self._addresses)
+        functions = filter(None, (pci.read_function(self._root, address) for address in addresses))
+        self._relevant = [f for f in functions if f.kind == ACCELERATOR or _is_claimed(f)]
+        self._addresses = addresses
+        return self._relevant
 
 
 def _is_claimed(function: pci.Function) -> bool:

@@ -14,6 +14,9 @@ from nodetally.state.records import Latch
 from nodetally.supervisor.report import NEVER
 from nodetally_probes.report import DeviceReport, Finding, ProbeState
 
+# Readings that the map or a card's track depend on, other than through `findings`.
+_DECISIVE = ("memory_total_bytes", "links_up")
+
 
 class Charge(NamedTuple):
     """A reason code, with what is particular to this case."""
@@ -85,6 +88,19 @@ def findings(report: DeviceReport) -> Iterator[Charge]:
         yield Charge("pcie_narrow", f"x{width} of x{allowed}")
     if readings.get("ecc_uncorrected_errors"):
         yield Charge(Finding.ECC_UNCORRECTED.value)
+
+
+def is_judged_alike(old: DeviceReport, new: DeviceReport) -> bool:
+    """Whether two reports of a device differ only in what decides nothing, such as its load."""
+    old_parts, new_parts = old.partitions or (), new.partitions or ()
+    return (
+        (old.identity, old.unchecked, len(old_parts))
+        == (new.identity, new.unchecked, len(new_parts))
+        and (old.partitions is None) == (new.partitions is None)
+        and all(old.readings.get(name) == new.readings.get(name) for name in _DECISIVE)
+        and list(findings(old)) == list(findings(new))
+        and all(map(is_judged_alike, old_parts, new_parts))
+    )
 
 
 def _standing_charges(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[Charge]:

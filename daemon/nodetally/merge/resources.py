@@ -6,7 +6,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.visibility import apply_masks
+from nodetally.merge.visibility import apply_masks, masks_in
 from nodetally.model import (
     LABEL_PREFIX,
     TYPE_LABEL,
@@ -72,7 +72,9 @@ def under_masks(node: Node, environ: Mapping[str, str]) -> Node:
         for name, amount in node.resources.allocatable.items()
     }
     resources = replace(node.resources, allocatable=allocatable, accelerators=groups)
-    return replace(node, resources=resources, devices=devices)
+    return replace(
+        node, resources=resources, devices=devices, masks=(*node.masks, *masks_in(environ))
+    )
 
 
 def device_labels(devices: Iterable[Device]) -> dict[str, str]:

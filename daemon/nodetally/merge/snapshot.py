@@ -13,7 +13,7 @@ from nodetally.merge.inputs import Inputs, Snapshot, Track
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.probes import probe_status
 from nodetally.merge.resources import on_offer, resource_map
-from nodetally.merge.visibility import apply_masks
+from nodetally.merge.visibility import apply_masks, masks_in
 from nodetally.model import Device, Node
 from nodetally.quantity import exact
 from nodetally.state.records import KnownCard, Latch, Mark, State
@@ -51,6 +51,7 @@ def merge(state: State, tracks: Mapping[str, Track], inputs: Inputs) -> Snapshot
     resources = resource_map(final, inputs, any(mark.device is None for mark in cordons))
     node = Node(
         resources=resources,
+        masks=masks_in(inputs.environ),
         scope=inputs.settings.scope,
         ceilings={
             name: on_offer(name, exact(amount), inputs.settings)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from nodetally.merge.devices import withhold
 from nodetally.model import Device
@@ -9,16 +10,25 @@ from nodetally_probes.vendor import Vendor
 from nodetally_probes.vendors import VENDORS
 
 
+def masks_in(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The visibility variables that are set."""
+    names = {name for vendor in VENDORS.values() for name in vendor.visibility_variables}
+    return tuple(sorted(name for name in names if name in environ))
+
+
 def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[Device, ...]:
     """Withhold the devices that a variable hides. Each vendor reads its variable for itself."""
     hidden: dict[str, str] = {}
-    for vendor in VENDORS.values():
-        name = next((name for name in vendor.visibility_variables if name in environ), None)
-        if name is not None:
-            own = [device for device in devices if device.probe == vendor.name]
+    for probe in {device.probe for device in devices} & VENDORS.keys():
+        vendor, own = VENDORS[probe], [device for device in devices if device.probe == probe]
+        names = [name for name in vendor.visibility_variables if name in environ]
+        for name in names if vendor.masks_nest else names[:1]:
             shown, remark = visible(_entries(environ[name], vendor), own)
             detail = f"{name}={environ[name][:200]}{remark}"
-            hidden |= {d.id: detail for d in own if not shown & {d.id, d.parent} and d.in_capacity}
+            hidden |= {
+                d.id: detail for d in own if d.in_capacity and not {d.id, d.parent} & {*shown}
+            }
+            own = [replace(d, index=shown.index(d.id)) for d in own if d.id in shown]
     return tuple(withhold(d, "masked", hidden[d.id]) if d.id in hidden else d for d in devices)
 
 
@@ -30,12 +40,12 @@ def _entries(mask: str, vendor: Vendor) -> Iterator[str]:
             yield entry
 
 
-def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[set[str], str]:
+def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[list[str], str]:
     """The ids that a mask names, and a remark if part of it was dropped.
 
     The list ends at the first entry that names no device, and a repeated entry voids it.
     """
-    shown: set[str] = set()
+    shown: list[str] = []
     for entry in entries:
         matches = _resolve(entry, devices)
         if len(matches) != 1:
@@ -45,8 +55,8 @@ def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[set[str]
                 "" if deliberate else f" (it ends at {entry[:50]}, which names no one device)",
             )
         if matches[0] in shown:
-            return set(), f" ({entry} is given twice)"
-        shown.add(matches[0])
+            return [], f" ({entry} is given twice)"
+        shown.append(matches[0])
     return shown, ""
 
 

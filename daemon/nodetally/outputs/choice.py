@@ -27,10 +27,24 @@ def types_of(device: Device) -> tuple[str, ...]:
     return device.type, *(vendor.aliases(device.type, device.memory_bytes) if vendor else ())
 
 
-def matching(node: Node, vendor: str | None, types: Collection[str] = ()) -> list[Device]:
-    """The devices in capacity that are of this vendor and one of these types, if any is given."""
+def check_vendor(vendor: str | None) -> None:
+    """Raises RefusedError for a name that is no vendor's."""
     if vendor is not None and vendor not in VENDOR_NAMES:
         raise RefusedError(f"vendor: {vendor!r} is unknown; {suggest(vendor, VENDOR_NAMES)}")
+
+
+def for_export(node: Node, vendor: str | None, type: str | None = None) -> list[Device]:
+    """The chosen devices. An export that is unsure, or empty by a slip, is worse than none."""
+    require_certainty(node, vendor)
+    chosen = matching(node, vendor, [type] if type else [])
+    if (vendor or type) and not chosen:
+        raise RefusedError(f"the node has no such device; it has: {kinds(matching(node, None))}")
+    return chosen
+
+
+def matching(node: Node, vendor: str | None, types: Collection[str] = ()) -> list[Device]:
+    """The devices in capacity that are of this vendor and one of these types, if any is given."""
+    check_vendor(vendor)
     return [
         device
         for device in node.devices
@@ -40,15 +54,21 @@ def matching(node: Node, vendor: str | None, types: Collection[str] = ()) -> lis
     ]
 
 
-def doubts(node: Node, vendor: str | None = None) -> list[str]:
-    """What keeps an answer about this vendor, or about all, from being sure."""
-    probes = [name for name, facts in VENDORS.items() if vendor in (None, facts.maker)]
-    unread = (d for d in matching(node, vendor) if d.has_reason("stale", "starting"))
+def doubts(node: Node, vendor: str | None = None, resource: str | None = None) -> list[str]:
+    """What keeps an answer about this vendor and resource, or about all, from being sure."""
+    probes = [
+        v.name
+        for v in VENDORS.values()
+        if vendor in (None, v.maker) and resource in (None, v.resource)
+    ]
+    unread = (
+        d for d in matching(node, vendor) if d.probe in probes and d.has_reason("stale", "starting")
+    )
     return gaps(node, probes) or [f"{device.id} {device.reasons[0].code}" for device in unread]
 
 
 def require_certainty(node: Node, vendor: str | None = None) -> None:
-    """An export that may be wrong is worse than none."""
+    """Raises CannotTellError if there is any doubt."""
     if found := doubts(node, vendor):
         raise CannotTellError(f"cannot tell what the node has: {', '.join(found)}")
 
@@ -59,12 +79,14 @@ def kinds(devices: Iterable[Device]) -> str:
     return ", ".join(names) or "none"
 
 
-def visibility(devices: Sequence[Device], probe: str, ids: Ids) -> dict[str, str]:
-    """The variables that show a runtime these devices of one vendor, and no other."""
-    vendor = VENDORS[probe]
-    if not vendor.visibility_variables:
-        return {}
-    variable = vendor.visibility_variables[-1]
+def visibility(devices: Sequence[Device], ids: Ids, masks: Collection[str]) -> dict[str, str]:
+    """The variables that show a runtime these devices of one vendor, and no other.
+
+    `masks` are the variables that are set already. One that outranks ours is overridden too.
+    """
+    if (vendor := VENDORS.get(devices[0].probe)) is None:
+        raise CannotTellError(f"this release does not know the probe {devices[0].probe}")
+    *stronger, variable = vendor.visibility_variables
     if ids is Ids.UUID and vendor.reads_uuids and all(device.uuid for device in devices):
         return {variable: ",".join(str(device.uuid) for device in devices)}
     for device in devices:
@@ -72,5 +94,8 @@ def visibility(devices: Sequence[Device], probe: str, ids: Ids) -> dict[str, str
             raise RefusedError(f"{device.id} has no index; it can only be named by its UUID")
         if device.index is None:
             raise CannotTellError(f"{device.id} has neither a UUID nor an index")
-    names = (f"{vendor.index_prefix}{device.index}" for device in devices)
-    return {variable: ",".join(names), **vendor.index_order}
+    names = ",".join(f"{vendor.index_prefix}{device.index}" for device in devices)
+    outer = {name: names for name in stronger if name in masks}
+    if outer and vendor.masks_nest:
+        names = ",".join(map(str, range(len(devices))))
+    return {**outer, variable: names, **vendor.index_order}

@@ -59,6 +59,8 @@ def _row(name: str, help: str, value: Callable[[Device], float | None]) -> Row:
 def _scaled(name: str, help: str, reading: str, factor: float = 1) -> Row:
     def value(device: Device) -> float | None:
         found = device.readings.get(reading)
+        if name.startswith("FB_") and device.has_reason("partitioned"):
+            return None  # Its partitions report this memory, and sums must not count it twice.
         return None if found is None else round(found * factor, 3)
 
     return _row(name, help, value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Self
 
-from nodetally.model import Device, Node
+from nodetally.model import Device, Health, Node
 from nodetally.outputs import choice
 from nodetally.outputs.verdict import RefusedError
 from nodetally.quantity import MAX_COUNT, exact, parse_bytes, parse_quantity
@@ -14,6 +14,7 @@ from nodetally.text import suggest
 from nodetally_probes.vendors import VENDORS
 
 _RESOURCES = tuple(dict.fromkeys(vendor.resource for vendor in VENDORS.values()))
+_UNMEASURED = "its free memory is unknown"
 _DIVISIBLE = {vendor.resource for vendor in VENDORS.values() if vendor.divisible}
 
 
@@ -37,6 +38,7 @@ class Demand:
             raise RefusedError(
                 f"resource: {resource!r} is unknown; {suggest(resource, _RESOURCES)}"
             )
+        choice.check_vendor(vendor)
         try:
             amount = parse_quantity(count, MAX_COUNT)
         except ValueError as error:
@@ -86,7 +88,7 @@ def fit(node: Node, demand: Demand, ids: choice.Ids = choice.Ids.UUID) -> Fit:
     """Choose devices of one vendor, or say why there are none."""
     simulated, wanted = node.resources.simulated, math.ceil(demand.count)
     if chosen := select(node, demand):
-        env = choice.visibility(chosen, chosen[0].probe, ids)
+        env = choice.visibility(chosen, ids, node.masks)
         return Fit(True, tuple(device.id for device in chosen), env, (), True, simulated)
 
     candidates = _candidates(node, demand)
@@ -99,10 +101,13 @@ def fit(node: Node, demand: Demand, ids: choice.Ids = choice.Ids.UUID) -> Fit:
         offered = node.resources.allocatable[demand.resource]
         headline = f"limits and reservations leave {offered} {demand.resource} on offer"
     elif len(usable) >= wanted:
-        headline = f"no one vendor has {wanted} suitable devices, and a job cannot span vendors"
+        headline = "a job cannot span vendors, or mix cards and partitions"
     else:
         headline = f"{wanted} device(s) are needed, and {len(usable)} are suitable"
-    doubts = choice.doubts(node, demand.vendor)
+    doubts = choice.doubts(node, demand.vendor, demand.resource)
+    unmeasured = [d for d in candidates if obstacles[d.id] == _UNMEASURED]
+    if unmeasured and _choose([*usable, *unmeasured], demand):
+        doubts.append("it depends on memory that cannot be measured")
     reasons = (
         headline,
         *(f"{id}: {obstacle}" for id, obstacle in obstacles.items() if obstacle),
@@ -120,7 +125,7 @@ def _obstacle(device: Device, demand: Demand) -> str | None:
         return "; ".join(reason.message for reason in device.reasons)
     free, needed = _free(device), demand.memory_bytes
     if needed and free is None:
-        return "its free memory is unknown"
+        return _UNMEASURED
     if needed is None and demand.count < 1:
         # With no figure given, a share of a device means that share of its memory.
         usable = (device.memory_bytes or 0) - (device.readings.get("memory_reserved_bytes") or 0)
@@ -134,21 +139,26 @@ def _choose(usable: Sequence[Device], demand: Demand) -> list[Device]:
     """A share goes to the fullest device; whole devices are the emptiest, alike and close."""
     wanted, sign = math.ceil(demand.count), 1 if demand.count < 1 else -1
 
-    def rank(device: Device) -> tuple[bool, bool, bool, float]:
+    def rank(device: Device) -> tuple[bool, bool, float]:
         free = _free(device)
-        return device.parent is not None, bool(device.reasons), free is None, sign * (free or 0)
+        return device.health is not Health.HEALTHY, free is None, sign * (free or 0)
 
+    whole = sorted((device for device in usable if device.parent is None), key=rank)
+    parts = sorted((device for device in usable if device.parent is not None), key=rank)
+    healthy = [device for device in whole if device.health is Health.HEALTHY]
     groupings: tuple[Callable[[Device], Hashable], ...] = (
         lambda device: (device.probe, device.type, device.numa_node),
         lambda device: (device.probe, device.type),
         lambda device: (device.probe, device.numa_node),
         lambda device: device.probe,
     )
-    for key in groupings:
-        groups: dict[Hashable, list[Device]] = {}
-        for device in sorted(usable, key=rank):
-            group = groups.setdefault(key(device), [])
-            group.append(device)
-            if len(group) == wanted:
-                return sorted(group, key=usable.index)
+    # Cards and partitions never share a job, nor do partitions of different sizes.
+    for pool, keys in ((healthy, groupings), (whole, groupings), (parts, groupings[:2])):
+        for key in keys:
+            groups: dict[Hashable, list[Device]] = {}
+            for device in pool:
+                group = groups.setdefault(key(device), [])
+                group.append(device)
+                if len(group) == wanted:
+                    return sorted(group, key=usable.index)
     return []

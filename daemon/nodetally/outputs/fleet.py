@@ -147,6 +147,7 @@ def _node(instance: str, rows: Mapping[str, Sequence[Series]]) -> Node:
             probe=info.get("probe", ""),
             type=info.get("type"),
             parent=info.get("parent"),
+            numa_node=int(numa) if (numa := info.get("numa_node", "")).isdecimal() else None,
             memory_bytes=int(readings["memory_total_bytes"].get(id, 0)) or None,
             reasons=tuple(Reason(code, code, "") for code in set_for("device_reason", "code", id)),
             readings={reading: values.get(id) for reading, values in readings.items()},

@@ -2,9 +2,11 @@
 
 import json
 import math
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
+from nodetally.merge.resources import device_labels
 from nodetally.model import LABEL_PREFIX, TYPE_PREFIX, Device, Node
 from nodetally.outputs import choice
 from nodetally.outputs.verdict import Export
@@ -77,7 +79,14 @@ def render(node: Node, format: Format, now: datetime) -> Export:
     if format is Format.NFD:
         return Export(feature_file(found, now), notes)
     # The kubelet copies capacity over allocatable, so both must hold what is on offer.
-    resources = extended_resources(node)
+    listed = {device.resource for device in node.devices if device.resource}
+    resources = {f"{LABEL_PREFIX}{name.lower()}-milli": "0" for name in sorted(listed)}
+    resources |= extended_resources(node)
+    # A merge patch keeps what it does not name, so take back what listed devices once earned.
+    earned = {*resources, *device_labels(replace(d, in_capacity=True) for d in node.devices[:1])}
+    for name in {name for device in node.devices for name in choice.types_of(device)}:
+        key = LABEL_PREFIX + as_label(name, _LONGEST_NAME)
+        earned |= {f"{key}.count", f"{key}.allocatable", f"{key}.memory-mib"}
     status = {"capacity": resources, "allocatable": resources}
-    patch = {"metadata": {"labels": found}, "status": status}
+    patch = {"metadata": {"labels": {**dict.fromkeys(sorted(earned)), **found}}, "status": status}
     return Export(json.dumps(patch, indent=2) + "\n", notes, is_json=True)

@@ -1,9 +1,11 @@
-"""Prometheus metrics. A metric is one row, and families are built anew from each snapshot."""
+"""Prometheus metrics. A metric is one row, whose samples are taken anew from each snapshot."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from prometheus_client import exposition
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.openmetrics import exposition as openmetrics
 
 from nodetally import __version__
 from nodetally.model import Device, Health, Node, ProbeStatus
@@ -11,7 +13,7 @@ from nodetally_probes.readings import READINGS, Reading
 from nodetally_probes.report import Process
 
 # Label values, then the number. A number of None makes no series.
-Sample = tuple[Sequence[str | None], float | None]
+Sample = tuple[Sequence[object], float | None]
 
 
 class Row(NamedTuple):
@@ -104,6 +106,7 @@ _INFO = (
     "uuid",
     "pci_address",
     "parent",
+    "numa_node",
     "driver_version",
 )
 
@@ -192,20 +195,36 @@ PROBE_ROWS = tuple(
 )
 
 
-class Families:
-    """A Prometheus collector over one node."""
+class _Family(NamedTuple):
+    """A Prometheus collector of one family."""
 
-    def __init__(self, node: Node, rows: Sequence[Row] = ROWS) -> None:
-        self._node = node
-        self._rows = rows
+    row: Row
+    samples: list[Sample]
 
     def collect(self) -> Iterator[Metric]:
+        kind = CounterMetricFamily if self.row.name.endswith("_total") else GaugeMetricFamily
+        family = kind(self.row.name, self.row.help, labels=self.row.labels)
+        for labels, value in self.samples:
+            family.add_metric(["" if label is None else str(label) for label in labels], value or 0)
+        yield family
+
+
+class Renderer:
+    """Writes nodes in one format. Most families stand still, so their text is used again."""
+
+    def __init__(self, open_metrics: bool) -> None:
+        self._generate = (openmetrics if open_metrics else exposition).generate_latest
+        self._ending = b"# EOF\n" if open_metrics else b""
+        self._last: dict[str, tuple[list[Sample], bytes]] = {}
+
+    def render(self, node: Node, rows: Sequence[Row]) -> bytes:
         """The families that have samples."""
-        for row in self._rows:
-            kind = CounterMetricFamily if row.name.endswith("_total") else GaugeMetricFamily
-            family = kind(row.name, row.help, labels=row.labels)
-            for labels, value in row.samples(self._node):
-                if value is not None:
-                    family.add_metric([label or "" for label in labels], value)
-            if family.samples:
-                yield family
+        texts = []
+        for row in rows:
+            if samples := [sample for sample in row.samples(node) if sample[1] is not None]:
+                known, text = self._last.get(row.name, (None, b""))
+                if samples != known:
+                    text = self._generate(_Family(row, samples)).removesuffix(self._ending)
+                    self._last[row.name] = samples, text
+                texts.append(text)
+        return b"".join([*texts, self._ending])

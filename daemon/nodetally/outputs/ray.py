@@ -72,12 +72,11 @@ def plan(
     node: Node, vendor: str | None = None, type: str | None = None, ids: Ids = Ids.UUID
 ) -> RayNode:
     """Raises RefusedError if a choice is needed, and CannotTellError rather than guess."""
-    choice.require_certainty(node, vendor)
+    chosen = choice.for_export(node, vendor, type)
     everything, resources = choice.matching(node, None), node.resources
-    chosen = choice.matching(node, vendor, [type] if type else [])
-    if (vendor or type) and not chosen:
-        raise RefusedError(f"the node has no such device; it has: {choice.kinds(everything)}")
-    ray = RayNode({"GPU": 0} | {v.resource: 0 for v in VENDORS.values() if v.ray_misdetects})
+    # Ray detects for itself whatever it is not told, excluded devices included.
+    told = ["GPU", *(v.resource for v in VENDORS.values() if v.ray_misdetects)]
+    ray = RayNode(dict.fromkeys([*told, *filter(None, (d.resource for d in node.devices))], 0))
     given = []
     for name, amount in resources.allocatable.items():
         if any(device.resource == name for device in everything):
@@ -127,7 +126,7 @@ def _add_devices(
     # Without a variable Ray hands out indexes from 0, which only suits an unbroken row.
     in_order = [device.index for device in given] == list(range(len(given)))
     if not in_order or any(device.id not in good for device in others):
-        ray.env |= choice.visibility(given, probe, ids)
+        ray.env |= choice.visibility(given, ids, node.masks)
     return given
 
 

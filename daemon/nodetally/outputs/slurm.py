@@ -29,8 +29,7 @@ class Format(StrEnum):
 
 def render(node: Node, format: Format, vendor: str | None = None, shards: int = 0) -> Export:
     """`shards` is per whole GPU; 0 means none, unless the node offers a fraction."""
-    choice.require_certainty(node, vendor)
-    devices = choice.matching(node, vendor)
+    devices = choice.for_export(node, vendor)
     notes = [
         f"{d.id} is left out: it has no partition" for d in devices if d.has_reason("no_partitions")
     ]

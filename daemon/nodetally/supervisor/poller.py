@@ -29,6 +29,7 @@ from nodetally_probes.report import (
 _RETRIES = 6
 # After a round in which no device answered, how long the next may go before all are withdrawn.
 _BENEFIT_OF_DOUBT_SECONDS = 0.7
+_QUICK_ROUND_SECONDS = 0.02
 _UNREAD = Sighting(DeviceReport(Identity()))
 # When every device shows the same finding, it is the library's.
 _WHOLE_STATES = {
@@ -223,7 +224,9 @@ class Poller:
         earlier = last.listing.slots if last.listing and not last.renumbered else None
         current = Round(settings.deadline, last.stalls(), earlier)
         if not last.silent:
-            return await worker.ask(request, current)
+            return await worker.ask(
+                request, current, min(_QUICK_ROUND_SECONDS, settings.interval / 10)
+            )
 
         def withdraw_all() -> None:
             if not current.answers:

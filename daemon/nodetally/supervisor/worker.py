@@ -88,15 +88,23 @@ class Worker:
         """Whether the process still exists. Asking also reaps it."""
         return self._process.poll() is None
 
-    async def ask(self, request: object, current: Round) -> Round:
+    async def ask(self, request: object, current: Round, usual_seconds: float = 0) -> Round:
         """Send a request and follow the answer until it ends, stalls or the worker dies.
 
-        Raises ProbeError if the worker reports that the library has failed.
+        For `usual_seconds` the pipe is left alone, so that a quick round wakes us once and not
+        for every line. Raises ProbeError if the worker reports that the library has failed.
         """
         self._round = current
         self.requests += 1
         with contextlib.suppress(BrokenPipeError):
             self._input.write(protocol.encode(request))
+        if usual_seconds and not self._hung_up:
+            self._loop.remove_reader(self._output.fileno())
+            try:
+                await asyncio.sleep(usual_seconds)
+            finally:
+                self._loop.add_reader(self._output.fileno(), self._read_messages)
+            self._read_messages()
         while not (current.ended or self._hung_up or self._failure):
             if (wait := current.due_at - time.monotonic()) <= 0:
                 current.timed_out = self.is_alive()

@@ -71,10 +71,13 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # FastAPI would otherwise export telemetry wherever OTEL_* variables point.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
     problems.install(app)
     cache, simulated = RenderCache(), tally.settings.demo
+    renderers = {modern: metrics.Renderer(modern) for modern in (False, True)}
     starting = documented(e503=_STARTING)
 
     def reply(body: bytes, media_type: str = "application/json", **headers: str) -> Response:
@@ -111,17 +114,16 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
         modern = "application/openmetrics-text" in request.headers.get("accept", "")
         zipped = exposition.gzip_accepted(request.headers.get("accept-encoding", ""))
 
-        def render() -> bytes:
-            generate = openmetrics.generate_latest if modern else exposition.generate_latest
-            text: bytes = generate(metrics.Families(node, rows))
-            return gzip.compress(text, compresslevel=1) if zipped else text
+        def render() -> Response:
+            text = renderers[modern].render(node, rows)
+            return reply(
+                gzip.compress(text, compresslevel=1) if zipped else text,
+                openmetrics.CONTENT_TYPE_LATEST if modern else exposition.CONTENT_TYPE_PLAIN_0_0_4,
+                vary="Accept, Accept-Encoding",
+                **({"content_encoding": "gzip"} if zipped else {}),
+            )
 
-        return reply(
-            cache.get(node, (id(rows), modern, zipped), render),
-            openmetrics.CONTENT_TYPE_LATEST if modern else exposition.CONTENT_TYPE_PLAIN_0_0_4,
-            vary="Accept, Accept-Encoding",
-            **({"content_encoding": "gzip"} if zipped else {}),
-        )
+        return cache.get(node, (id(rows), modern, zipped), render)
 
     @app.get("/metrics", response_class=PlainTextResponse, responses=starting)
     async def prometheus_metrics(request: Request) -> Response:
@@ -144,7 +146,7 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
     async def devices() -> Response:
         """Every device, with its health, reasons and readings."""
         node = known(tally.node())
-        return reply(cache.get(node, Devices, lambda: wire.dump(Devices(node.devices, simulated))))
+        return cache.get(node, Devices, lambda: reply(wire.dump(Devices(node.devices, simulated))))
 
     @app.get(
         "/v1/devices/{id}",
@@ -168,7 +170,7 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
         """The map, the devices and the probes of one instant, with operators' latest marks."""
         tally.read_marks()
         node = known(tally.node())
-        return reply(cache.get(node, Node, lambda: wire.dump(node)))
+        return cache.get(node, Node, lambda: reply(wire.dump(node)))
 
     @app.get("/v1/events", response_model=Events, responses=documented(e422="`limit` is wrong."))
     async def events(limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS) -> Response:

@@ -1,6 +1,8 @@
-"""Bytes rendered on first use after a change."""
+"""Responses rendered on first use after a change."""
 
 from collections.abc import Callable, Hashable
+
+from fastapi import Response
 
 from nodetally.model import Node
 
@@ -10,12 +12,12 @@ class RenderCache:
 
     def __init__(self) -> None:
         self._node: Node | None = None
-        self._bodies: dict[Hashable, bytes] = {}
+        self._responses: dict[Hashable, Response] = {}
 
-    def get(self, node: Node, key: Hashable, render: Callable[[], bytes]) -> bytes:
+    def get(self, node: Node, key: Hashable, render: Callable[[], Response]) -> Response:
         """`key` must come from a small, fixed set."""
         if node is not self._node:
-            self._node, self._bodies = node, {}
-        if (body := self._bodies.get(key)) is None:
-            body = self._bodies[key] = render()
-        return body
+            self._node, self._responses = node, {}
+        if (response := self._responses.get(key)) is None:
+            response = self._responses[key] = render()
+        return response

@@ -1,8 +1,8 @@
 """What an NVIDIA GPU says about its own fitness: memory, slowdowns, links and fabric."""
 
 import ctypes
-import uuid
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import pynvml
@@ -98,11 +98,15 @@ def read(gpu: Gpu, identity: Identity, fields: dict[int, Any], split: bool) -> D
         ),
         throttle_reasons=throttle,
         link_peers=tuple(sorted(filter(None, peers))),
-        fabric_clique=(
-            f"{uuid.UUID(bytes=bytes(fabric.clusterUuid))}.{fabric.cliqueId}"
-            if registered and fabric.status == 0
-            else None
-        ),
+        fabric_clique=(_clique(fabric) if registered and fabric.status == 0 else None),
+    )
+
+
+def _clique(fabric: Any) -> str:
+    # By hand, since the uuid module would add its imports to every worker's memory.
+    digits = bytes(fabric.clusterUuid).hex()
+    return (
+        "-".join(digits[a:b] for a, b in pairwise((0, 8, 12, 16, 20, 32))) + f".{fabric.cliqueId}"
     )
 
 
