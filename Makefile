@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
-JOBS ?= 3
+JOBS ?= 4
 
 .PHONY: run demo test test-integration test-systemd test-image test-hardware bench wheel chaos lint format docs pins clean
 
@@ -36,7 +36,7 @@ wheel: | $(BIN)/python  ## Build dist/nodetally-*.whl
 	$(BIN)/python -m pip wheel -q --no-deps -w dist .
 
 chaos: $(VENV)/.has-test  ## The long forms of the chaos and soak tests
-	CHAOS_STEPS=500 SOAK_POLLS=20000 $(BIN)/pytest -q -s tests/endurance
+	CHAOS_STEPS=500 SOAK_POLLS=20000 $(BIN)/pytest -q -s tests/endurance/test_chaos.py tests/endurance/test_soak.py
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

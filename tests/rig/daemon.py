@@ -192,3 +192,14 @@ class Daemon:
             return self.process.wait(20)
         finally:
             self.process.kill()
+
+
+def withdrawn(daemon, view, gpus):
+    """Check that a failed NVIDIA library has cost its GPUs all but their place in capacity."""
+    assert view.gpus == (0, len(gpus))
+    for gpu in gpus:
+        assert view[gpu]["health"] == "unknown"
+        assert set(view[gpu]["readings"].values()) == {None}
+        assert daemon.metric("device_temperature_celsius", device=gpu.id) is None
+    assert [daemon.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+    assert daemon.metric("probe_up", probe="nvidia") == 0

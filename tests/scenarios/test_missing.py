@@ -147,6 +147,8 @@ def test_a_card_handed_to_a_guest_is_no_loss(host, serve):
 
     view = daemon.until(lambda view: view.gpus == (1, 1), lambda view: not missing(view))
     assert (view.codes(guest), view.offered) == (["passed_through"], {kept.id})
+    kept.pass_through()
+    daemon.until(lambda view: view.state() == "no_hardware" and not daemon.workers())
 
 
 def test_a_host_whose_cards_are_all_passed_through_is_fine_without_a_library(host, cli):

@@ -112,7 +112,7 @@ class Supervisor:
     async def _ask(self) -> None:
         outlook = self._outlook()
         if outlook.foregone:
-            self._poller.drop_worker()
+            await self._poller.release()
             self._poller.announce(outlook.foregone, bus=outlook.cards)
         else:
             await self._poller.poll(outlook.cards)
@@ -134,7 +134,7 @@ class Supervisor:
             renewals.failed()
 
     async def _idle(self) -> None:
-        self._poller.drop_worker()
+        await self._poller.release()
         retry = _IDLE_RETRY_INTERVALS * self._settings.interval
         await self._rest(retry if self._outlook().may_appear_unseen else None)
 
