@@ -41,10 +41,11 @@ def test_memory_descriptors_and_processes_stay_flat(host, serve):
         eventually(reached, timeout=60 + count / 10)
         return footprint(daemon)
 
-    before, after = poll_until(POLLS // 4), poll_until(POLLS)
+    course = [poll_until(POLLS * quarter // 4) for quarter in (1, 2, 3, 4)]
 
+    before, *_, after = course
     failures = daemon.view().probes["metax"]["polls"]
-    print(f"\nKiB, descriptors, processes: {before} -> {after}; {failures} failed MetaX polls")
+    print(f"\nKiB, descriptors, processes: {course}; {failures} failed MetaX polls")
     assert after[0] <= before[0] + 2048
     assert after[1:] == before[1:]
     assert (daemon.view().state("metax"), failures > 3) == ("failed", True)

@@ -1,12 +1,11 @@
 """The status page in headless Chromium. Screenshots go to build/screenshots."""
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from rig.host import GIB
 from rig.programs import REPOSITORY, program
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
 expect.set_options(timeout=30_000)
 QUIET = [
     "--disable-background-networking",
@@ -19,7 +18,7 @@ QUIET = [
 @pytest.fixture
 def visit():
     errors = []
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         # No name resolves, so the browser can reach nothing but the daemon.
         rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = driver.chromium.launch(executable_path=program("chromium"), args=[*QUIET, rules])

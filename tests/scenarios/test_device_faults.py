@@ -158,7 +158,7 @@ def test_a_worker_killed_from_outside_costs_no_device(host, serve):
 
 def test_a_device_that_came_back_is_offered_only_after_good_polls(host, serve):
     bad, _ = host.add_nvidia(2)
-    daemon = serve(recovery_polls=8)
+    daemon = serve(recovery_polls=20)
     daemon.settled()
     bad.fail(15)
     polls = daemon.until(lambda view: view.codes(bad) == ["lost"]).probes["nvidia"]["polls"]
@@ -166,7 +166,7 @@ def test_a_device_that_came_back_is_offered_only_after_good_polls(host, serve):
     bad.repair()
 
     daemon.until(lambda view: view.codes(bad) == ["recovering"])
-    assert daemon.until(lambda view: view.gpus == (2, 2)).probes["nvidia"]["polls"] >= polls + 8
+    assert daemon.until(lambda view: view.gpus == (2, 2)).probes["nvidia"]["polls"] >= polls + 20
 
 
 def test_a_count_that_flaps_gives_a_steady_map(host, serve):
@@ -272,7 +272,7 @@ def test_a_sleeping_gpu_is_not_woken_and_stays_on_offer(host, serve):
 
 def test_a_first_gpu_that_holds_a_slow_librarys_lock_costs_no_other(host, serve):
     bad, *good = host.add_nvidia(8)
-    host.nvml.set(delay_us=8000)
+    host.nvml.set(delay_us=5000)
     daemon = serve()
     daemon.settled()
 

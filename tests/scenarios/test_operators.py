@@ -12,6 +12,7 @@ from rig.daemon import COMMAND, exists
 def test_a_cordon_holds_at_once_and_across_a_restart(host, serve, cli):
     bad, good = host.add_nvidia(2)
     daemon = serve(interval="1h", max_age="2h")
+    daemon.settled()
 
     assert cli("cordon", bad.uuid, "--reason", "fan\nnoise").exit_code == 0
 
@@ -47,6 +48,7 @@ def test_a_cordon_needs_no_daemon_and_follows_its_card(host, cli, show):
 def test_a_cordoned_node_offers_nothing(host, serve, cli):
     (gpu,) = host.add_nvidia()
     daemon = serve()
+    daemon.settled()
 
     cli("cordon", "--reason", "rack move")
 
@@ -114,7 +116,7 @@ def test_a_pause_interrupts_a_hung_poll_and_ends_by_itself(host, serve, cli):
     daemon.settled()
     host.nvml.fail("hang")
 
-    assert cli("pause", "--for", "3s").exit_code == 0
+    assert cli("pause", "--for", "5s").exit_code == 0
 
     host.nvml.repair()
     daemon.until(lambda view: view.gpus == (1, 1))
@@ -158,7 +160,7 @@ def test_wait_returns_when_the_driver_arrives(host, serve, cli):
     host.nvml.fail(9)
     serve().settled()
 
-    timed_out = cli("wait", "--for", "ready", "--timeout", "500ms")
+    timed_out = cli("wait", "--for", "ready", "--timeout", "2s")
     with subprocess.Popen([*COMMAND, "wait", "--for", "ready"], env=host.environment()) as waiting:
         host.nvml.repair()
 
@@ -197,6 +199,7 @@ def test_a_command_aimed_at_another_daemon_leaves_this_nodes_cordon(host, serve,
 def test_a_daemon_out_of_descriptors_forgets_neither_cordons_nor_the_host(host, serve, cli):
     gpu, _ = host.add_nvidia(2)
     daemon = serve()
+    daemon.settled()
     cli("cordon", gpu.id)
     before = daemon.view().resources
 

@@ -30,6 +30,7 @@ def test_a_name_cannot_forge_a_log_line_or_steer_a_terminal(host, serve, cli):
     (gpu,) = host.add_nvidia(name="[red]x\x1b[2J\nforged")
     plain, structured = serve(), serve(log_format="json")
     plain.settled()
+    structured.settled()
 
     cli("cordon", gpu.id, "--reason", "a\nforged\x1b[2J")
 
