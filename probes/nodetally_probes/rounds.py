@@ -21,7 +21,9 @@ from nodetally_probes.report import (
 
 # How long a device may stall before another thread carries on with the next one. Several hung
 # devices then cost one deadline between them, not one each.
-_PATIENCE_SECONDS = 0.05
+# With a slow library we wait longer: while ordinary reads do not overlap, the oldest one under way
+# is the one that holds the library's lock, and not one that is queued behind it.
+_LEAST_PATIENCE_SECONDS, _MOST_PATIENCE_SECONDS = 0.05, 0.5
 
 
 class Rounds:
@@ -46,6 +48,7 @@ class Rounds:
         self._identities: dict[str, Identity] = {}
         self._answered: deque[str] = deque()
         self._unanswered: set[str] = set()
+        self._durations: list[float] = []
         # Whether a slot's last reading found nothing wrong.
         self._was_fine: dict[str, bool] = {}
         self._failure: ProbeError | None = None
@@ -73,12 +76,14 @@ class Rounds:
             self._renumbered = True
 
     def _read_all(self, pending: deque[str], poll: protocol.Poll) -> None:
-        self._answered, self._unanswered = deque(), set(pending)
+        usual = sorted(self._durations)[len(self._durations) // 2] if self._durations else 0
+        patience = min(max(2 * usual, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
+        self._answered, self._unanswered, self._durations = deque(), set(pending), []
         readers = [self._start_reader(pending)]
         repeat_at = time.monotonic() + poll.repeat_after
         while readers := [reader for reader in readers if reader.is_alive()]:
             waiting = len(pending)
-            readers[-1].join(_PATIENCE_SECONDS)
+            readers[-1].join(patience)
             if not readers[-1].is_alive() or len(pending) != waiting:
                 continue
             if self._stopping.is_set() or self._renumbered:
@@ -103,8 +108,10 @@ class Rounds:
             except IndexError:
                 return
             self._send(protocol.Began(slot))
+            began = time.monotonic()
             try:
                 self._send(protocol.Answered(slot, self._read(slot)))
+                self._durations.append(time.monotonic() - began)
                 self._answered.append(slot)
             except ProbeError as error:
                 self._failure = error

@@ -275,6 +275,7 @@ def test_a_first_gpu_that_holds_a_slow_librarys_lock_costs_no_other(host, serve)
     host.nvml.set(delay_us=5000)
     daemon = serve()
     daemon.settled()
+    daemon.after_polls(1)
 
     bad.fail("lock", "nvmlDeviceGetHandleByIndex_v2")
 
