@@ -67,11 +67,12 @@ class Cluster:
         stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
         # Ray asks cloud metadata only while this file is absent.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
-        (launcher := self.folder / "ray").write_text(LAUNCHER)
+        (self.folder / "bin").mkdir()
+        (launcher := self.folder / "bin/ray").write_text(LAUNCHER)
         launcher.chmod(0o755)
         self.port = free_port()
         self.env = host.environment(
-            PATH=f"{self.folder}{os.pathsep}{os.environ['PATH']}",
+            PATH=f"{launcher.parent}{os.pathsep}{os.environ['PATH']}",
             HOME=str(self.folder),
             RAY_TMPDIR=str(self.folder),
             RAY_USAGE_STATS_ENABLED="0",
