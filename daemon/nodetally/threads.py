@@ -1,12 +1,14 @@
 """Blocking calls that may never return."""
 
 import asyncio
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from nodetally_probes.threads import Threads
+
 _T = TypeVar("_T")
+_THREADS = Threads()
 
 
 def in_thread(function: Callable[[], _T]) -> asyncio.Future[_T]:
@@ -20,5 +22,5 @@ def in_thread(function: Callable[[], _T]) -> asyncio.Future[_T]:
         except Exception as error:  # Handed to whoever awaits the result.
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    _THREADS.start(run)
     return asyncio.wrap_future(result)

@@ -15,6 +15,7 @@ from nodetally_probes.report import DeviceEvent, DeviceReport, Identity, Listing
 MAX_LINE_BYTES = 1 << 20
 MAX_SLOTS = 1024
 STOP_GRACE_SECONDS = 1.0
+_ENCODER = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False)
 
 
 @dataclass(frozen=True)
@@ -90,4 +91,4 @@ Message = Opened | Listed | Began | Identified | Answered | Ended | Announced | 
 
 def encode(message: object) -> bytes:
     """Write a dataclass as one line."""
-    return json.dumps(message, default=vars, separators=(",", ":")).encode() + b"\n"
+    return _ENCODER.encode(message).encode() + b"\n"

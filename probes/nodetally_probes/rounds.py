@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from nodetally_probes import pci, protocol
@@ -18,6 +19,7 @@ from nodetally_probes.report import (
     Identity,
     ProbeError,
 )
+from nodetally_probes.threads import Threads
 
 # How long a device may stall before another thread carries on with the next one. Several hung
 # devices then cost one deadline between them, not one each.
@@ -43,6 +45,7 @@ class Rounds:
         self._send = send
         self._stopping = stopping
         self._has_library = has_library
+        self._threads = Threads()
         self._renumbered = False
         self._slots: tuple[str, ...] = ()
         self._identities: dict[str, Identity] = {}
@@ -79,12 +82,12 @@ class Rounds:
         usual = sorted(self._durations)[len(self._durations) // 2] if self._durations else 0
         patience = min(max(2 * usual, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
         self._answered, self._unanswered, self._durations = deque(), set(pending), []
-        readers = [self._start_reader(pending)]
+        drain = partial(self._drain, pending)
+        readers = [self._threads.start(drain)]
         repeat_at = time.monotonic() + poll.repeat_after
-        while readers := [reader for reader in readers if reader.is_alive()]:
+        while readers := [reader for reader in readers if not reader.is_set()]:
             waiting = len(pending)
-            readers[-1].join(patience)
-            if not readers[-1].is_alive() or len(pending) != waiting:
+            if readers[-1].wait(patience) or len(pending) != waiting:
                 continue
             if self._stopping.is_set() or self._renumbered:
                 return
@@ -94,12 +97,7 @@ class Rounds:
                 repeat_at = time.monotonic() + poll.repeat_after
                 pending.extend(self._answered.popleft() for _ in range(len(self._answered)))
             if pending and poll.overlap:
-                readers.append(self._start_reader(pending))
-
-    def _start_reader(self, pending: deque[str]) -> threading.Thread:
-        thread = threading.Thread(target=self._drain, args=(pending,), daemon=True)
-        thread.start()
-        return thread
+                readers.append(self._threads.start(drain))
 
     def _drain(self, pending: deque[str]) -> None:
         while not (self._stopping.is_set() or self._failure or self._renumbered):

@@ -6,13 +6,21 @@ import os
 _Path = str | os.PathLike[str]
 # These say that we are in trouble, and nothing about the file.
 _OUR_OWN = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_CHUNK_BYTES = 1 << 16
 
 
 def read_text(path: _Path) -> str | None:
     """A file's text without the white space around it, or None if it cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall().decode(errors="replace").strip()
+        # Not `open`, which makes three more system calls for each file.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            content = b""
+            while chunk := os.read(descriptor, _CHUNK_BYTES):
+                content += chunk
+        finally:
+            os.close(descriptor)
+        return content.decode(errors="replace").strip()
     except OSError as error:
         if error.errno in _OUR_OWN:
             raise
@@ -21,8 +29,9 @@ def read_text(path: _Path) -> str | None:
 
 def read_int(path: _Path, base: int = 10) -> int | None:
     """The integer in a file, or None if there is none."""
+    text = read_text(path)
     try:
-        return int(read_text(path) or "", base)
+        return int(text, base) if text else None
     except ValueError:
         return None
 

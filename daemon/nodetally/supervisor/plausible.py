@@ -6,32 +6,33 @@ from nodetally_probes.readings import READINGS
 from nodetally_probes.report import DeviceReport
 
 _RANGES = {reading.name: (reading.low, reading.high) for reading in READINGS}
+_NO_RANGE = (1, 0)
 _PARTS_OF_MEMORY = ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes")
 
 
 def plausible(report: DeviceReport) -> DeviceReport:
     """The report with only possible readings, and the rest added to its unreadable fields."""
-    given = {name: value for name, value in report.readings.items() if value is not None}
-    kept = {
-        name: value
-        for name, value in given.items()
-        if name in _RANGES
-        and type(value) in (int, float)
-        and _RANGES[name][0] <= value <= _RANGES[name][1]
-    }
-    if "memory_total_bytes" in given:
+    kept, dropped = {}, set()
+    for name, value in report.readings.items():
+        if value is not None:
+            low, high = _RANGES.get(name, _NO_RANGE)
+            if type(value) in (int, float) and low <= value <= high:
+                kept[name] = value
+            else:
+                dropped.add(name)
+    if report.readings.get("memory_total_bytes") is not None:
         total = kept.get("memory_total_bytes", -1)
-        impossible = {name for name in _PARTS_OF_MEMORY if given.get(name) and name not in kept}
-        impossible |= {name for name in _PARTS_OF_MEMORY if kept.get(name, -1) > total}
-        if "memory_used_bytes" in impossible:
+        dropped.update(name for name in _PARTS_OF_MEMORY if kept.get(name, -1) > total)
+        if "memory_used_bytes" in dropped and "memory_free_bytes" in kept:
             # Free memory is often worked out from it.
-            impossible.add("memory_free_bytes")
-        kept = {name: value for name, value in kept.items() if name not in impossible}
+            dropped.add("memory_free_bytes")
     partitions = report.partitions and tuple(map(plausible, report.partitions))
-    dropped = len(given) - len(kept) + sum(part.unreadable_fields for part in partitions or ())
+    if not dropped and not partitions:
+        return report
+    unreadable = len(dropped) + sum(part.unreadable_fields for part in partitions or ())
     return replace(
         report,
-        readings=kept,
+        readings={name: value for name, value in kept.items() if name not in dropped},
         partitions=partitions,
-        unreadable_fields=report.unreadable_fields + dropped,
+        unreadable_fields=report.unreadable_fields + unreadable,
     )

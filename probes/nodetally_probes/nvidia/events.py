@@ -2,11 +2,12 @@
 
 import ctypes
 import threading
+import time
 from typing import Any
 
 import pynvml
 
-from nodetally_probes.nvidia.gpu import Code, Gpu, optional
+from nodetally_probes.nvidia.gpu import Gpu, optional
 from nodetally_probes.probe import Notify
 from nodetally_probes.report import DeviceEvent, Identity
 
@@ -15,6 +16,7 @@ _OTHER_CODES = {0x1: "ecc_single_bit", 0x2: "ecc_double_bit"}
 _WANTED = _XID | sum(_OTHER_CODES)
 # The longest that a shutdown waits for the watcher to leave the library.
 _WAIT_MILLISECONDS = 500
+_LEAST_SECONDS = 0.05
 
 
 class EventWatcher:
@@ -52,11 +54,12 @@ class EventWatcher:
 
     def _wait(self) -> None:
         while not self._closing.is_set():
+            began = time.monotonic()
             try:
                 event = pynvml.nvmlEventSetWait(self._set, _WAIT_MILLISECONDS)
-            except pynvml.NVMLError as error:
-                # A lost GPU makes the wait fail at once. The poll names it; just do not spin.
-                self._closing.wait(0.001 if error.value == Code.TIMEOUT else 0.05)
+            except pynvml.NVMLError:
+                # Mostly the time is up. But a lost GPU makes the wait fail at once: do not spin.
+                self._closing.wait(began + _LEAST_SECONDS - time.monotonic())
                 continue
             xid = event.eventType == _XID
             code = f"xid_{event.eventData}" if xid else _OTHER_CODES.get(event.eventType)
