@@ -146,6 +146,13 @@ RULES: Mapping[str, Rule] = {
         _READ,
         True,
     ),
+    "fabric_degraded": Rule(
+        Effect.DEGRADED,
+        "The NVSwitch fabric reports trouble",
+        "See the log of Fabric Manager, and check the switches.",
+        _READ,
+        True,
+    ),
     "no_device_file": Rule(
         Effect.DEGRADED,
         "Its driver is bound, but its device file is not there",

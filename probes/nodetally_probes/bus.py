@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from nodetally_probes import pci
+from nodetally_probes import pci, pcie
 from nodetally_probes.probe import Notify, Options, Probe
 from nodetally_probes.report import Condition, DeviceError, DeviceReport, Finding, Identity, Listing
 from nodetally_probes.sysfs import read_text
@@ -88,7 +88,7 @@ class BusProbe:
         if pci.has_fallen_off(root, slot):
             raise DeviceError(Finding.LOST, "it no longer answers on the bus")
         report = self._read(card, identity)
-        return replace(report, readings={**report.readings, **pci.link_widths(root, slot)})
+        return replace(report, readings={**report.readings, **pcie.link(root, slot).widths()})
 
 
 def numbered_nodes(root: Path, patterns: Sequence[str]) -> dict[int, str]:

@@ -109,24 +109,3 @@ def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
         for entry in list_names(base)
         if (number := entry.removeprefix(prefix)).isdecimal()
     }
-
-
-def link_widths(
-    root: Path, address: str | None, current: int | None = None, allowed: int | None = None
-) -> dict[str, int | None]:
-    """The link's width, and the width that card and slot both allow, as readings.
-
-    `current` and `allowed` are a library's figures, where it has them. The card's own maximum
-    says nothing unless the slot's is known too: many a good card sits in a narrower slot.
-    """
-    widths, limits = [current], [allowed]
-    if address is not None:
-        path = folder(root, address)
-        widths.append(read_int(f"{path}/current_link_width"))
-        if slot := read_int(os.path.join(path, os.pardir, "max_link_width")):
-            card = read_int(f"{path}/max_link_width")
-            limits += [card, slot] if card or allowed else []
-    return {
-        "pcie_link_width": min(filter(None, widths), default=None),
-        "pcie_link_width_max": min(filter(None, limits), default=None),
-    }

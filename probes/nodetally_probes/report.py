@@ -41,6 +41,7 @@ class Finding(StrEnum):
     REMAP_PENDING = "remap_pending"
     ECC_UNCORRECTED = "ecc_uncorrected"
     FABRIC_NOT_READY = "fabric_not_ready"
+    FABRIC_DEGRADED = "fabric_degraded"
     THERMAL_SLOWDOWN = "thermal_slowdown"
     POWER_BRAKE = "power_brake"
     LINK_DOWN = "link_down"

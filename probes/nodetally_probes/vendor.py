@@ -66,6 +66,8 @@ class Vendor:
     platform_signs: tuple[tuple[str, str], ...] = ()
     # The probe is worth asking even where there is no bus to read.
     found_without_bus: bool = False
+    # Once a card is split, the others report their links to it as down.
+    splitting_cuts_links: bool = False
     works_on_vfio: bool = False
     one_card_per_slot: bool = False
 

@@ -45,6 +45,7 @@ _TABLE = (
         divisible=True,
         slurm_flags="nvidia_gpu_env",
         has_library=True,
+        splitting_cuts_links=True,
         platform_signs=(("etc/nv_tegra_release", ""), ("sys/devices/soc0/family", "tegra")),
     ),
     Vendor(
@@ -152,7 +153,7 @@ _TABLE = (
         type_of=naming.intel_gpu_type,
         visibility_variables=("ZE_AFFINITY_MASK",),
         divisible=True,
-        slurm_flags="oneapi_env",
+        slurm_flags="intel_gpu_env",
     ),
     Vendor(
         name="intel-gaudi",

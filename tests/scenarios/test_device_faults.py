@@ -115,6 +115,7 @@ def test_a_crash_beside_a_hang_is_charged_to_the_right_devices(host, show):
 
 def test_a_suspect_is_skipped_and_retried_without_attaching_the_others(host, serve):
     bad, good = host.add_nvidia(2, traced=1)
+    host.nvml.set(lists_unattached=1)
     bad.fail("crash", "nvmlDeviceGetName")
     daemon = serve()
     daemon.until(lambda view: view.probes["nvidia"]["worker_starts"] >= 4)

@@ -34,7 +34,7 @@ def test_each_driver_failure_is_its_own_state_and_heals_by_itself(host, serve, c
     host.nvml.repair()
     host.nvml.install()
     daemon.until(lambda view: view.gpus == (2, 2))
-    inits = [pid for pid, _ in host.nvml.calls("init")]
+    inits = [pid for pid, mode in host.nvml.calls("init") if mode == "attach"]
     assert len(inits) == len(set(inits))
 
 

@@ -79,6 +79,26 @@ def test_an_older_driver_costs_only_the_fields_that_it_lacks(host, show):
     assert device["readings"]["memory_temperature_celsius"] is None
 
 
+def test_an_older_driver_still_shows_a_fabric_that_is_not_ready(host, show):
+    (gpu,) = host.add_nvidia(fabric_state=2)
+    host.nvml.install(old=True)
+
+    assert show().codes(gpu) == ["fabric_not_ready"]
+
+
+def test_what_should_never_change_is_neither_stuck_nor_lent_to_another_card(host, serve):
+    (gpu,) = host.add_nvidia()
+    daemon = serve()
+    daemon.settled()
+
+    gpu.set(name="NVIDIA H200")
+    daemon.until(lambda view: view[gpu]["type"] == "H200")
+    gpu.set(name="NVIDIA L4", uuid=(other := host.new_uuid("GPU")))
+
+    view = daemon.until(lambda view: view[gpu]["uuid"] == other)
+    assert view[gpu]["type"] == "L4"
+
+
 @pytest.mark.parametrize("code", [3, 4, 13, 21, 27, 999])
 def test_an_error_on_one_field_costs_that_field(host, show, code):
     (gpu,) = host.add_nvidia()

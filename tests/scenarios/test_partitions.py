@@ -131,9 +131,18 @@ def test_virtual_functions_count_instead_of_their_card(host, show):
 
 
 def test_links_and_the_fabric_clique_are_reported(host, show):
-    (gpu,) = host.add_nvidia(field91=18, peer="00000000:0A:00.0", fabric_state=3, clique=7)
+    gpu, alone = host.add_nvidia(2, field91=18, peer="00000000:0A:00.0", fabric_state=3, clique=7)
+    gpu.set(cluster=0xAB)
 
     device = show()[gpu]
 
     assert (device["link_peers"], device["readings"]["links_up"]) == (["0000:0a:00.0"], 18)
     assert device["fabric_clique"] == "abababab-abab-abab-abab-abababababab.7"
+    assert show()[alone]["fabric_clique"] is None
+
+
+def test_links_to_a_split_card_are_no_fault(host, show):
+    whole, split = host.add_nvidia(2, field91=18, links_down=0b111111)
+    split.split({0: "1g.10gb"})
+
+    assert show()[whole]["health"] == "healthy"

@@ -20,12 +20,17 @@ from rig.daemon import eventually
         ("nvidia", {"ecc_uncorrected": 1}, "degraded", "ecc_uncorrected"),
         ("nvidia", {"fabric_state": 2}, "unhealthy", "fabric_not_ready"),
         ("nvidia", {"fabric_state": 3, "fabric_status": 999}, "unhealthy", "fabric_not_ready"),
-        ("nvidia", {"fabric_state": 3}, "healthy", None),
+        ("nvidia", {"fabric_state": 3, "fabric_health": 0x1AA}, "healthy", None),
+        ("nvidia", {"fabric_state": 3, "fabric_health": 0x19A}, "degraded", "fabric_degraded"),
+        ("nvidia", {"fabric_state": 3, "fabric_health": 0x2AA}, "degraded", "fabric_degraded"),
         ("nvidia", {"throttle": 0x68}, "degraded", "thermal_slowdown"),
         ("nvidia", {"throttle": 0x88}, "degraded", "power_brake"),
         ("nvidia", {"throttle": 0x5, "generation": 1}, "healthy", None),
         ("nvidia", {"width": 8}, "degraded", "pcie_narrow"),
         ("nvidia", {"field91": 18, "links_down": 0b100}, "degraded", "link_down"),
+        ("nvidia", {"width": 8, "virtualization": 1}, "healthy", None),
+        ("nvidia", {"field91": 18, "links_absent": 1, "links_down": 4}, "degraded", "link_down"),
+        ("nvidia", {"name": "NVIDIA H100 PCIe", "field91": 18, "links_down": 48}, "healthy", None),
         ("nvidia", {"field91": 12, "links_down": 0xFFF}, "healthy", None),
         ("metax", {"throttle": 0x8}, "degraded", "thermal_slowdown"),
         ("metax", {"throttle": 0x100}, "degraded", "power_brake"),
@@ -50,6 +55,16 @@ def test_a_link_is_narrow_only_against_both_card_and_slot(host, show, vendor, sl
     host.write(f"{host.function(card.id)}/../max_link_width", slot)
 
     assert show().codes(card) == codes
+
+
+def test_a_guest_cannot_judge_its_link(host, show):
+    (card,) = host.add_metax(width=8, pci={"max_link_width": 16})
+    for name, value in {"vendor": "0x1b36", "max_link_width": 32}.items():
+        host.write(f"{host.function(card.id)}/../{name}", value)
+
+    device = show()[card]
+
+    assert (device["health"], device["readings"]["pcie_link_width_max"]) == ("healthy", None)
 
 
 def test_settings_override_the_policy(host, show):

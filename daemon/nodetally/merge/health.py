@@ -1,7 +1,7 @@
 """Judging one card: the reasons that it earns from its report, its past and the policy."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from nodetally.policy import Effect
 from nodetally.state.records import Latch
 from nodetally.supervisor.report import NEVER
 from nodetally_probes.report import DeviceReport, Finding, ProbeState
+from nodetally_probes.vendor import Vendor
 
 # Readings that the map or a card's track depend on, other than through `findings`.
 _DECISIVE = ("memory_total_bytes", "links_up")
@@ -36,7 +37,12 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    card: Card, probe: ProbeStatus, track: Track, latches: Sequence[Latch], inputs: Inputs
+    card: Card,
+    probe: ProbeStatus,
+    track: Track,
+    latches: Sequence[Latch],
+    excused: Collection[str],
+    inputs: Inputs,
 ) -> Verdict:
     """Gather a card's charges, and move its probation along."""
     settings, sighting = inputs.settings, card.sighting
@@ -55,6 +61,7 @@ def judge(
             charges.append(Charge(Finding.LINK_DOWN, f"{links_up} of {track.most_links_up} are up"))
         track = replace(track, listed=True, most_links_up=max(track.most_links_up, links_up or 0))
 
+    charges = [charge for charge in charges if charge.code not in excused]
     faulty = any(
         policy.rule_for(c.code, settings.policy).effect >= Effect.UNHEALTHY for c in charges
     )
@@ -76,6 +83,12 @@ def judge(
             charges.append(Charge(code))
             expiries.append(until)
     return Verdict(charges, fresh, track, min(expiries, default=math.inf))
+
+
+def excuses(vendor: Vendor, cards: Sequence[Card]) -> tuple[str, ...]:
+    """The reason codes that are no fault, given how the vendor's cards are set up."""
+    cut = vendor.splitting_cuts_links and any(c.description.partitions is not None for c in cards)
+    return (Finding.LINK_DOWN,) if cut else ()
 
 
 def findings(report: DeviceReport) -> Iterator[Charge]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from nodetally.merge import memory
 from nodetally.merge.cards import Card, Standing
 from nodetally.merge.devices import devices_of, unknown_accelerator, withhold
-from nodetally.merge.health import judge
+from nodetally.merge.health import excuses, judge
 from nodetally.merge.inputs import Inputs, Snapshot, Track
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.probes import probe_status
@@ -39,8 +39,10 @@ def merge(state: State, tracks: Mapping[str, Track], inputs: Inputs) -> Snapshot
         probes.append(probe)
         if probe.state is ProbeState.OK:
             expiries.append(report.taken_at + inputs.settings.max_age)
+        excused = excuses(VENDORS[name], cards)
         for card in cards:
-            verdict = judge(card, probe, tracks.get(card.key, Track()), [*latches.values()], inputs)
+            track = tracks.get(card.key, Track())
+            verdict = judge(card, probe, track, [*latches.values()], excused, inputs)
             tracks[card.key] = verdict.track
             expiries.append(verdict.expires_at)
             devices += devices_of(card, VENDORS[name], probe, verdict, inputs)

@@ -157,7 +157,9 @@ class Poller:
     async def _open(self) -> Worker:
         cautious = self._options.cautious or bool(self._suspects.conditions())
         options = replace(self._options, cautious=cautious)
-        return await self._crew.open(options, self._settings.init_deadline)
+        worker = await self._crew.open(options, self._settings.init_deadline)
+        self._options = replace(self._options, cautious=False)
+        return worker
 
     async def _poll(self, bus: tuple[Function, ...]) -> None:
         self._hand_over()
@@ -178,7 +180,8 @@ class Poller:
             elif not fresh and self._needs_second_opinion(current):
                 self.drop_worker()
             elif self._absorb(current) or self._has_read_all():
-                self._options = replace(self._options, worked_before=True)
+                if not self._options.worked_before:
+                    self._options = replace(self._options, worked_before=True)
                 return
             if not current.culprits() and (retries := retries + 1) > _RETRIES:
                 if current.ended:

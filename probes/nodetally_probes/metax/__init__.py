@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nodetally_probes import native, pci
+from nodetally_probes import native, pci, pcie
 from nodetally_probes.metax import base, extension, partitions, sensors
 from nodetally_probes.probe import Notify, Options, Probe
 from nodetally_probes.protocol import MAX_SLOTS
@@ -186,7 +186,7 @@ class _Mxsml:
         readings["pcie_link_generation"] = sensors.pcie_generation(link)
         readings["pcie_link_generation_max"] = sensors.pcie_generation(best)
         width = None if link is None else link.width
-        readings |= pci.link_widths(self._options.root, identity.pci_address, width)
+        readings |= pcie.link(self._options.root, identity.pci_address).widths(width)
         readings |= self._ecc_counts(card)
         readings["links_up"], link_conditions = sensors.links(card)
         throttle = sensors.throttle_reasons(card)

@@ -6,14 +6,13 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
-from nodetally_probes import native, pci
-from nodetally_probes.nvidia import health, mig, sensors
+from nodetally_probes import native, pcie
+from nodetally_probes.nvidia import fabric, health, mig, sensors
 from nodetally_probes.nvidia.events import EventWatcher
 from nodetally_probes.nvidia.gpu import LIBRARY_STATES, Code, Gpu, optional
 from nodetally_probes.probe import Notify, Options, Probe
@@ -32,15 +31,16 @@ from nodetally_probes.sysfs import read_text
 
 _LIBRARY = "libnvidia-ml.so"
 _INIT_NO_ATTACH = 2
+_GUEST_MODES = (1, 2)
+# What a GPU should never change, such as its name, is still read anew after this many polls.
+_MEMO_POLLS = 12
 
 
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """Hold NVML open."""
     try:
-        if options.cautious:
-            pynvml.nvmlInitWithFlags(_INIT_NO_ATTACH)
-        else:
+        if not (options.cautious and _opens_unattached()):
             pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         raise _explain(error, options) from None
@@ -54,12 +54,24 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
             pynvml.nvmlShutdown()
 
 
+def _opens_unattached() -> bool:
+    """Open NVML without touching a GPU, if it can list them so. Most drivers then count none."""
+    pynvml.nvmlInitWithFlags(_INIT_NO_ATTACH)
+    if optional("nvmlDeviceGetCount"):
+        return True
+    pynvml.nvmlShutdown()
+    return False
+
+
 class _Nvml:
     def __init__(self, options: Options, events: EventWatcher | None) -> None:
         self._options = options
+        self._root = options.root
         self._events = events
         self._library = native.loaded_path(_LIBRARY)
         self._gpus: dict[str, Gpu] = {}
+        # By slot: whose memo it is, and for how many polls it has been used.
+        self._memos: dict[str, tuple[object, int, dict[object, Any]]] = {}
 
     def listing(self) -> Listing:
         try:
@@ -76,59 +88,80 @@ class _Nvml:
             driver_version=native.text(optional("nvmlSystemGetDriverVersion")),
             runtime_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda and cuda > 0 else None,
             library=self._library,
-            stamp=f"{native.file_stamp(self._library)} {_module_version(self._options.root)}",
+            stamp=f"{native.file_stamp(self._library)} {_module_version(self._root)}",
         )
 
     def identify(self, slot: str) -> Identity:
-        gpu = self._gpus[slot] = Gpu.at(int(slot))
-        minor = gpu.get("GetMinorNumber")
-        minor = minor if minor is not None and 0 <= minor < 255 else None
-        capability = gpu.get("GetCudaComputeCapability")
-        return Identity(
-            uuid=gpu.text("GetUUID"),
-            pci_address=gpu.address("GetPciInfo"),
-            product=gpu.text("GetName"),
-            index=int(slot),
-            minor=minor,
-            compute_capability="{}.{}".format(*capability) if capability else None,
-            device_files=() if minor is None else (f"/dev/nvidia{minor}",),
-        )
+        gpu = Gpu.at(int(slot))
+        # The minor number may change with the MIG mode.
+        who = uuid, minor = gpu.text("GetUUID"), gpu.get("GetMinorNumber")
+        owner, polls, memo = self._memos.get(slot, (None, 0, {}))
+        if uuid and who == owner and polls < _MEMO_POLLS:
+            gpu.memo = memo
+        else:
+            polls = 0
+        self._gpus[slot], self._memos[slot] = gpu, (who, polls + 1, gpu.memo)
+        return gpu.fixed(_identity, int(slot), uuid, minor)
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
-        gpu = self._gpus[slot]
+        gpu, options = self._gpus[slot], self._options
         if self._events:
             self._events.watch(gpu, identity)
-        fields = gpu.fields(*sensors.FIELDS, *health.FIELDS)
+        fields = gpu.fields(*sensors.FIELDS, fabric.LINK_COUNT, health.RECOVERY_ACTION)
         readings: dict[str, Any] = sensors.memory(gpu)
-        if self._options.sensors:
+        if options.sensors:
             readings |= sensors.read(gpu, fields)
         # A GPU that is going away answers its name from memory, and nothing else.
         if gpu.errors and all(value is None for value in readings.values()):
             raise DeviceError(Finding.READ_FAILED, f"every reading failed: {gpu.errors[-1]}")
-        partitions = mig.instances(gpu, identity, self._options)
+
+        partitions = mig.instances(gpu, identity, options)
         if gpu.denied and not partitions and all(value is None for value in readings.values()):
             raise DeviceError(Finding.ACCESS_DENIED, "no reading is allowed")
-        report = health.read(gpu, identity, fields, split=partitions is not None)
-        readings |= report.readings
-        readings |= pci.link_widths(
-            self._options.root,
-            identity.pci_address,
-            gpu.get("GetCurrPcieLinkWidth"),
-            gpu.get("GetMaxPcieLinkWidth"),
-        )
-        wanted = self._options.processes and partitions is None
-        processes = sensors.processes(gpu) if wanted else None
-        conditions = report.conditions
+        whole = partitions is None
+        own = health.read(gpu, fields.get(health.RECOVERY_ACTION))
+        # MIG turns NVLink off.
+        links = fabric.read(gpu, identity, fields.get(fabric.LINK_COUNT) if whole else 0)
+        readings |= own.readings
+        readings["links_up"] = links.links_up
+        link = gpu.fixed(_pcie_link, self._root, identity.pci_address)
+        readings |= link.widths(gpu.get("GetCurrPcieLinkWidth"))
+        processes = sensors.processes(gpu) if options.processes and whole else None
+        conditions = own.conditions + links.conditions
         if gpu.denied:
-            conditions += (Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(gpu.denied))),)
-        return replace(
-            report,
-            readings=readings,
-            conditions=conditions,
+            conditions.append(Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(gpu.denied))))
+        return DeviceReport(
+            identity,
+            readings,
+            tuple(conditions),
+            unchecked=health.unchecked(gpu),
+            throttle_reasons=own.throttle_reasons,
             partitions=partitions,
+            link_peers=links.peers,
+            fabric_clique=links.clique,
             processes=processes,
             unreadable_fields=len(gpu.errors),
         )
+
+
+def _identity(gpu: Gpu, index: int, uuid: str | None, minor: int | None) -> Identity:
+    minor = minor if minor is not None and 0 <= minor < 255 else None
+    capability = gpu.get("GetCudaComputeCapability")
+    return Identity(
+        uuid=uuid,
+        pci_address=gpu.address("GetPciInfo"),
+        product=gpu.text("GetName"),
+        index=index,
+        minor=minor,
+        compute_capability="{}.{}".format(*capability) if capability else None,
+        device_files=() if minor is None else (f"/dev/nvidia{minor}",),
+    )
+
+
+def _pcie_link(gpu: Gpu, root: Path, address: str | None) -> pcie.Link:
+    link = pcie.link(root, address, gpu.get("GetMaxPcieLinkWidth"))
+    # A guest cannot see the real slot, and clouds wire some cards with half of their lanes.
+    return link._replace(allowed=None) if gpu.get("GetVirtualizationMode") in _GUEST_MODES else link
 
 
 def _explain(error: Any, options: Options) -> ProbeError:

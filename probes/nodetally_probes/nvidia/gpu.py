@@ -1,12 +1,15 @@
 """The one place that turns NVML's errors into "no such field", "bad GPU" or "bad library"."""
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import pynvml
 
 from nodetally_probes import native, pci
 from nodetally_probes.report import DeviceError, Finding, ProbeError, ProbeState
+
+_T = TypeVar("_T")
 
 
 class Code(IntEnum):
@@ -18,7 +21,6 @@ class Code(IntEnum):
     NO_PERMISSION = 4
     NOT_FOUND = 6
     DRIVER_NOT_LOADED = 9
-    TIMEOUT = 10
     LIBRARY_NOT_FOUND = 12
     FUNCTION_NOT_FOUND = 13
     GPU_IS_LOST = 15
@@ -76,6 +78,8 @@ class Gpu:
         self.handle = handle
         self.errors: list[str] = []
         self.denied: set[str] = set()
+        # What `fixed` has learnt, which may come from an earlier poll of the same GPU.
+        self.memo: dict[object, Any] = {}
 
     @classmethod
     def at(cls, index: int) -> Self:
@@ -107,8 +111,21 @@ class Gpu:
 
     def first(self, *queries: tuple[Any, ...]) -> Any:
         """The first answer from several generations of one call."""
-        answers = (self.get(*query) for query in queries)
-        return next((answer for answer in answers if answer is not None), None)
+        for query in queries:
+            if (answer := self.get(*query)) is not None:
+                return answer
+        return None
+
+    def fixed(self, ask: Callable[..., _T], *arguments: object) -> _T:
+        """`ask(self, *arguments)`, for what a GPU never changes. A failure is not remembered."""
+        if (key := (ask, arguments)) not in self.memo:
+            errors = len(self.errors)
+            answer = ask(self, *arguments)
+            if self.denied or len(self.errors) > errors:
+                return answer
+            self.memo[key] = answer
+        remembered: _T = self.memo[key]
+        return remembered
 
     def text(self, query: str) -> str | None:
         """A string field."""
@@ -129,11 +146,11 @@ class Gpu:
     def fields(self, *ids: int) -> dict[int, Any]:
         """Those field values that the driver has, by id. Each carries its own return code."""
         values = {}
-        for field in self.get("GetFieldValues", list(ids)) or ():
-            if field.nvmlReturn == 0 and field.valueType < len(_UNION_MEMBERS):
-                values[field.fieldId] = getattr(field.value, _UNION_MEMBERS[field.valueType])
-            elif field.nvmlReturn not in (*_NO_SUCH_FIELD, Code.NO_PERMISSION):
-                self.errors.append(f"GetFieldValues: code {field.nvmlReturn} for {field.fieldId}")
+        for id, field in zip(ids, self.get("GetFieldValues", ids) or (), strict=False):
+            if (code := field.nvmlReturn) == 0 and (kind := field.valueType) < len(_UNION_MEMBERS):
+                values[id] = getattr(field.value, _UNION_MEMBERS[kind])
+            elif code not in _NO_SUCH_FIELD and code != Code.NO_PERMISSION:
+                self.errors.append(f"GetFieldValues: code {code} for {id}")
         return values
 
     def failed(self, *queries: str) -> bool:

@@ -9,7 +9,7 @@ typedef const char *Gpu;
 typedef unsigned long long u64;
 enum { UNINITIALIZED = 1, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10 };
 
-static int opened;
+static int opened, blind;
 
 #define ENTER(scope) \
     do { int code = enter(scope, __func__); if (code || !opened) return code ?: UNINITIALIZED; } while (0)
@@ -27,6 +27,8 @@ static const char *numbered(char *key, const char *name, unsigned n) {
 int nvmlInitWithFlags(unsigned flags) {
     int code = enter(NULL, __func__);
     if (!code) opened++, journal("init", flags & 2 ? "no-attach" : "attach");
+    /* As DCGM's source says of all but the latest drivers. */
+    blind = flags & 2 && !number_or("library", "lists_unattached", 0);
     return code;
 }
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
@@ -49,7 +51,7 @@ int nvmlSystemGetCudaDriverVersion(int *out) { ENTER(NULL); return ANSWER("libra
 int nvmlDeviceGetCount_v2(unsigned *out) {
     Gpu all[MAX_DEVICES];
     ENTER(NULL);
-    *out = number_or("library", "claimed_count", devices("devices", all));
+    *out = blind ? 0 : number_or("library", "claimed_count", devices("devices", all));
     return 0;
 }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu *out) {
@@ -72,6 +74,7 @@ int nvmlDeviceGetIndex(Gpu gpu, unsigned *out) {
 STRING(GetName, "name")
 STRING(GetUUID, "uuid")
 NUMBER(GetPersistenceMode, unsigned, "persistence")
+NUMBER(GetVirtualizationMode, unsigned, "virtualization")
 NUMBER(GetMinorNumber, unsigned, "minor")
 NUMBER(GetPowerUsage, unsigned, "power_mw")
 NUMBER(GetEnforcedPowerLimit, unsigned, "power_limit_mw")
@@ -125,7 +128,7 @@ int nvmlDeviceGetTotalEccErrors(Gpu gpu, unsigned kind, unsigned counter, u64 *o
 }
 int nvmlDeviceGetNvLinkState(Gpu gpu, unsigned link, unsigned *out) {
     ENTER(gpu);
-    if (link >= number_or(gpu, "field91", 0)) return UNSUPPORTED;
+    if (link >= number_or(gpu, "field91", 0) || number_or(gpu, "links_absent", 0) >> link & 1) return UNSUPPORTED;
     return *out = !(number_or(gpu, "links_down", 0) >> link & 1), 0;
 }
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(Gpu gpu, unsigned link, PciInfo *out) {
@@ -183,6 +186,11 @@ int nvmlEventSetWait_v2(Set *set, Event *out, unsigned milliseconds) {
     }
 }
 
+int nvmlDeviceGetGpuFabricInfo(Gpu gpu, struct { char cluster[16]; unsigned status, clique; unsigned char state; } *out) {
+    ENTER(gpu);
+    return ANSWER(gpu, "fabric_state", &out->state);
+}
+
 #ifndef OLD_DRIVER
 NUMBER(GetCurrentClocksEventReasons, u64, "throttle")
 int nvmlSystemGetCudaDriverVersion_v2(int *out) { return nvmlSystemGetCudaDriverVersion(out); }
@@ -214,7 +222,8 @@ int nvmlDeviceGetFieldValues(Gpu gpu, int count, Field *fields) {
 typedef struct { unsigned version; unsigned char cluster[16]; unsigned status, clique; unsigned char state; unsigned health; } Fabric;
 int nvmlDeviceGetGpuFabricInfoV(Gpu gpu, Fabric *out) {
     ENTER(gpu);
-    memset(out->cluster, 0xab, sizeof out->cluster);
+    memset(out->cluster, number_or(gpu, "cluster", 0), sizeof out->cluster);
+    out->health = number_or(gpu, "fabric_health", 0);
     out->status = number_or(gpu, "fabric_status", 0), out->clique = number_or(gpu, "clique", 0);
     return out->state = number_or(gpu, "fabric_state", 0), 0;
 }
