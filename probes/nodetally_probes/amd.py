@@ -49,16 +49,19 @@ class _Gpus:
         self._topology = f"{options.root}/sys/class/kfd/kfd/topology/nodes"
         self._nodes: dict[str, list[_Node]] = {}
         self._has_topology = False
+        self._hides_nodes = False
 
     def describe(self, cards: Sequence[pci.Function]) -> dict[str, Identity]:
         names = sorted(filter(str.isdecimal, list_names(self._topology)), key=int)
         self._has_topology = bool(names)
         self._nodes = {card.address: [] for card in cards}
         # A CPU's node has no SIMDs. Integrated graphics take an index, though they do not count.
-        found = (
+        found = [
             (f"{self._topology}/{n}", _properties(f"{self._topology}/{n}/properties"))
             for n in names
-        )
+        ]
+        # A node cannot be read if our device cgroup denies its GPU, as a Slurm job's may.
+        self._hides_nodes = not all(properties for _, properties in found)
         gpus = [(f, p) for f, p in found if p.get("simd_count") and p.get("vendor_id") == _AMD]
         for place, (folder, properties) in enumerate(gpus):
             bus, rest = divmod(properties.get("location_id", 0), 256)
@@ -86,7 +89,8 @@ class _Gpus:
     def read(self, card: pci.Function, identity: Identity) -> DeviceReport:
         folder, nodes = pci.folder(self._options.root, card.address), self._nodes[card.address]
         total, used = (read_int(f"{folder}/mem_info_vram_{name}") for name in ("total", "used"))
-        errors = dict(re.findall(r"(ue|ce): (\d+)", read_text(f"{folder}/ras/umc_err_count") or ""))
+        counts = read_text(f"{folder}/ras/umc_err_count") or read_text(f"{folder}/ras/aca_umc")
+        errors = dict(re.findall(r"(ue|ce): (\d+)", counts or ""))
         readings: dict[str, Any] = {
             "memory_total_bytes": total or None,
             "memory_used_bytes": used if total else None,
@@ -97,7 +101,9 @@ class _Gpus:
         if self._options.sensors:
             readings |= self._sensors(folder)
         conditions = []
-        if self._has_topology and not nodes:
+        if self._hides_nodes and not nodes:
+            conditions.append(Condition(Finding.ACCESS_DENIED, "kfd hides its compute node"))
+        elif self._has_topology and not nodes:
             conditions.append(Condition(Finding.UNAVAILABLE, "kfd shows no compute node for it"))
         mode = read_text(f"{folder}/current_compute_partition")
         split = len(nodes) > 1 or (bool(nodes) and mode in ("DPX", "TPX", "QPX", "CPX"))
@@ -110,7 +116,7 @@ class _Gpus:
         readings["memory_utilization_ratio"] = scaled(
             read_int(f"{folder}/mem_busy_percent"), over=100
         )
-        # During a reset the files are all there, and all refuse. A virtual function has no hwmon.
+        # During a reset the files are all there, and all refuse. Some guests have no hwmon.
         silent = (
             readings["utilization_ratio"] is None and readings.get("temperature_celsius", 0) is None
         )

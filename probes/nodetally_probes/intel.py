@@ -1,5 +1,6 @@
 """Intel's discrete GPUs, from hwmon. Memory and load need Level Zero, which is not used."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from nodetally_probes import hwmon, pci
 from nodetally_probes.bus import BusProbe
 from nodetally_probes.probe import Notify, Options, Probe
-from nodetally_probes.report import DeviceReport, Identity
+from nodetally_probes.report import Condition, DeviceReport, Finding, Identity
 
 
 @contextmanager
@@ -24,7 +25,12 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
         }
 
     def read(card: pci.Function, identity: Identity) -> DeviceReport:
-        readings = hwmon.read(pci.folder(options.root, card.address)) if options.sensors else {}
+        folder = pci.folder(options.root, card.address)
+        # xe stays bound to a card whose firmware has failed. Only root may read the file.
+        if os.path.exists(f"{folder}/survivability_mode"):
+            failed = Condition(Finding.UNAVAILABLE, "it is in survivability mode")
+            return DeviceReport(identity, conditions=(failed,))
+        readings = hwmon.read(folder) if options.sensors else {}
         # The driver gives no power, so it is the mean since the last poll.
         if (joules := readings.get("energy_joules")) is not None:
             now = time.monotonic()

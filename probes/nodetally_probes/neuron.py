@@ -1,6 +1,9 @@
 """AWS Inferentia and Trainium. Ray counts their cores, so each core is a partition of its chip."""
 
+import fcntl
+import os
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,6 +15,10 @@ from nodetally_probes.sysfs import list_names, read_int
 from nodetally_probes.vendors import VENDORS
 
 _CORES_WHERE_PAIRED = 8
+# NEURON_IOCTL_DEVICE_BDF_EXT, and its argument: an index, then domain, bus, slot and function.
+_ASK_ADDRESS, _ADDRESS = 0x80084E6A, struct.Struct("=4xIIBB2x")
+# While a repair is pending, the driver moves the count to the second.
+_UNCORRECTED = ("mem_ecc_uncorrected", "mem_ecc_repairable_uncorrected", "sram_ecc_uncorrected")
 
 
 @contextmanager
@@ -31,18 +38,40 @@ def _total(*paths: str) -> int | None:
     return sum(values) if values else None
 
 
+def _address_of(device_file: str) -> str | None:
+    """Sysfs does not link a chip to the bus, and large instances do not number them in order."""
+    try:
+        # Opened for writing alone, the file attaches no process and only answers questions.
+        with open(os.open(device_file, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
+            answer = fcntl.ioctl(file, _ASK_ADDRESS, bytes(_ADDRESS.size))
+    except OSError:
+        return None
+    return "{:04x}:{:02x}:{:02x}.{}".format(*_ADDRESS.unpack(answer))
+
+
 class _Chips:
     def __init__(self, options: Options) -> None:
+        self._root = options.root
+        self._addresses: dict[int, str | None] = {}
         self._class = f"{options.root}/sys/class/neuron_device"
         # NEURON_LOGICAL_NC_CONFIG is each process's own, so the operator has to tell us.
         self._pairing = int(options.settings.get("logical_nc_config", 2))
 
     def describe(self, cards: Sequence[pci.Function]) -> dict[str, Identity]:
-        # The class devices have no link to the bus, so they are taken to run in its order.
-        numbers = zip(cards, _numbers(self._class, "neuron"), strict=False)
-        return dict.fromkeys((card.address for card in cards), Identity()) | {
-            card.address: Identity(minor=n, device_files=(f"/dev/neuron{n}",))
-            for card, n in numbers
+        numbers, addresses = _numbers(self._class, "neuron"), [card.address for card in cards]
+        self._addresses = {
+            n: self._addresses.get(n) or _address_of(f"{self._root}/dev/neuron{n}") for n in numbers
+        }
+        told = {at: n for n, at in self._addresses.items() if at and at in addresses}
+        # Those that cannot be asked are taken to run in the order of the bus.
+        guessed = zip(
+            (address for address in addresses if address not in told),
+            (n for n in numbers if self._addresses[n] is None),
+            strict=False,
+        )
+        return dict.fromkeys(addresses, Identity()) | {
+            address: Identity(minor=n, device_files=(f"/dev/neuron{n}",))
+            for address, n in (*told.items(), *guessed)
         }
 
     def read(self, card: pci.Function, identity: Identity) -> DeviceReport:
@@ -54,7 +83,7 @@ class _Chips:
             )
         size = self._pairing if len(physical) == _CORES_WHERE_PAIRED else 1
         groups = [physical[start : start + size] for start in range(0, len(physical), size)]
-        used = "stats/memory_usage/device_mem/present"
+        used = "stats/memory_usage/device_mem/total"
         cores = tuple(
             DeviceReport(
                 Identity(
@@ -64,7 +93,5 @@ class _Chips:
             )
             for number, group in enumerate(groups)
         )
-        errors = _total(
-            *(f"{folder}/stats/hardware/{kind}_ecc_uncorrected" for kind in ("mem", "sram"))
-        )
+        errors = _total(*(f"{folder}/stats/hardware/{name}" for name in _UNCORRECTED))
         return DeviceReport(identity, {"ecc_uncorrected_errors": errors}, partitions=cores)

@@ -78,10 +78,10 @@ def functions(root: Path, vendor: int) -> list[Function]:
 
 
 def is_asleep(root: Path, address: str) -> bool:
-    """Whether the device is powered down, so that any query would wake it."""
+    """Whether the device is powered down, or on its way there or back."""
     path = folder(root, address)
     if (status := read_text(f"{path}/power/runtime_status")) is not None:
-        return status == "suspended"
+        return status in ("suspending", "suspended", "resuming")
     return read_text(f"{path}/power_state") == "D3cold"
 
 

@@ -11,6 +11,8 @@ MAX_PROCESSES = 256
 # The first that matches wins: a job or a pod may hold containers.
 _WORKLOADS = (
     ("slurm", re.compile(r"slurm.*?/job_(\w+)")),
+    # From Slurm 26.05 on, a job's folder is named by its SLUID.
+    ("slurm", re.compile(r"slurmstepd\.scope/(s[0-9A-Z]{13})\b")),
     ("pod", re.compile(r"pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})")),
     ("container", re.compile(r"[-/]([0-9a-f]{12})[0-9a-f]{52}\b")),
 )

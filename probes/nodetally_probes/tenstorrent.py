@@ -1,5 +1,6 @@
 """Tenstorrent, from its driver's sysfs files. They have no memory and no load."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,9 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     def read(card: pci.Function, identity: Identity) -> DeviceReport:
         folder = options.root / f"sys/class/tenstorrent/tenstorrent!{identity.minor}"
         beat, now = read_text(folder / "tt_heartbeat"), time.monotonic()
+        if beat is None and os.path.lexists(folder / "tt_heartbeat"):
+            silent = Condition(Finding.UNAVAILABLE, "its firmware's heartbeat cannot be read")
+            return DeviceReport(identity, conditions=(silent,))
         last, since, moved = beats.setdefault(card.address, (beat, now, False))
         if beat != last:
             _, since, moved = beats[card.address] = beat, now, True

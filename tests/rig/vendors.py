@@ -105,7 +105,10 @@ def neuron(host, count, device=0x7364, cores=8):
         folder = f"sys/class/neuron_device/neuron{chip}"
         host.write(f"{folder}/stats/hardware/mem_ecc_uncorrected", 0)
         for core in range(cores):
-            host.write(f"{folder}/neuron_core{core}/stats/memory_usage/device_mem/present", 100)
+            memory = f"{folder}/neuron_core{core}/stats/memory_usage/device_mem"
+            host.write(f"{memory}/total", 100)
+            # The size of the last allocation or release.
+            host.write(f"{memory}/present", 7)
     return on_bus(0x1D0F, device, 0x088000, "neuron-driver")(host, count)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from rig import vendors
 from rig.host import GIB
+from rig.libraries import build
 from rig.vendors import FIXTURES
 
 
@@ -143,6 +144,9 @@ def test_a_read_that_blocks_is_handled_like_a_hung_library(host, serve):
     [
         ("amd", {"ras/umc_err_count": "ue: 1\nce: 0"}, ["ecc_uncorrected"]),
         ("amd", {"gpu_busy_percent": "", "hwmon/hwmon3/temp2_input": ""}, ["read_failed"]),
+        ("amd", {"ras/umc_err_count": "", "ras/aca_umc": "ue: 1\nce: 0"}, ["ecc_uncorrected"]),
+        ("amd", {"gpu_busy_percent": "", "power/runtime_status": "suspending"}, ["asleep"]),
+        ("intel", {"survivability_mode": ""}, ["unavailable"]),
         ("intel-gaudi", {"status": "needs reset"}, ["reset_required"]),
         ("intel-gaudi", {"status": "disabled"}, ["unavailable"]),
         ("intel-gaudi", {"status": "in reset after device release"}, []),
@@ -192,6 +196,59 @@ def test_neuron_counts_logical_cores_and_reads_ranges(host, show):
     assert (view.allocatable["neuron_cores"], view.capacity["neuron_cores"]) == (4, 8)
     assert known(view[f"{first}-core1"]) == {"memory_used_bytes": 200}
     assert show(probes__aws__logical_nc_config=1).capacity["neuron_cores"] == 16
+
+
+def test_neuron_chips_are_asked_where_they_sit(host, show):
+    lost, good, unasked = vendors.neuron(host, 3)
+    host.write("dev/neuron0", good)
+    host.write("dev/neuron2", lost)
+    (host.root / host.function(lost) / "config").write_bytes(b"\xff" * 64)
+
+    view = show(env={"LD_PRELOAD": str(build("neuron"))})
+
+    assert [view[chip]["minor"] for chip in (good, unasked, lost)] == [0, 1, 2]
+    assert sorted(view[id]["index"] for id in view.offered) == list(range(8))
+
+
+def test_neuron_errors_count_while_their_repair_is_pending(host, show):
+    (chip,) = vendors.neuron(host, 1)
+    host.write("sys/class/neuron_device/neuron0/stats/hardware/mem_ecc_repairable_uncorrected", 2)
+
+    assert show()[chip]["readings"]["ecc_uncorrected_errors"] == 2
+
+
+def test_an_amd_gpu_that_a_cgroup_denies_is_unknown_and_not_broken(host, show):
+    denied, given = vendors.amd(host, 2)
+    host.write("sys/class/kfd/kfd/topology/nodes/1/properties", "")
+
+    view = show()
+
+    assert (view[denied]["health"], view.codes(denied)) == ("unknown", ["access_denied"])
+    assert (view.offered, view[given]["index"]) == ({given}, 0)
+
+
+@pytest.mark.parametrize(("lanes", "codes"), [(16, []), (4, ["pcie_narrow"])])
+def test_the_link_that_counts_is_the_one_outside_a_cards_own_switch(host, show, lanes, codes):
+    (address,) = FIXTURES["intel"].install(host, 1)
+    port = "sys/devices/pci0000:00/port"
+    for folder, now, most in [("", 16, 16), ("up", lanes, 16), ("up/down", 1, 1)]:
+        files = dict(vendor="0x8086", current_link_width=now, max_link_width=most)
+        for name, value in files.items():
+            host.write(f"{port}/{folder}/{name}", value)
+    (host.root / host.function(address)).rename(card := host.root / port / "up/down" / address)
+    host.link(f"sys/bus/pci/devices/{address}", card)
+    host.write(card / "current_link_width", 1)
+
+    view = show()
+
+    assert (view[address]["readings"]["pcie_link_width"], view.codes(address)) == (lanes, codes)
+
+
+def test_a_heartbeat_that_cannot_be_read_is_no_sign_of_life(host, show):
+    (address,) = FIXTURES["tenstorrent"].install(host, 1)
+    host.link("sys/class/tenstorrent/tenstorrent!0/tt_heartbeat", "unreadable")
+
+    assert show().codes(address) == ["unavailable"]
 
 
 def test_a_heartbeat_that_stops_takes_a_tenstorrent_card_out(host, serve):

@@ -36,6 +36,8 @@ from rig.daemon import eventually
         ("metax", {"throttle": 0x100}, "degraded", "power_brake"),
         ("metax", {"throttle": 0x85}, "healthy", None),
         ("metax", {"links": 7, "links_down": 1}, "degraded", "link_down"),
+        ("metax", {"links": 7, "links_down": 1, "down_state": 4}, "healthy", None),
+        ("metax", {"link_state": 4}, "degraded", "link_down"),
     ],
 )
 def test_what_a_device_says_of_itself(host, show, vendor, state, health, code):

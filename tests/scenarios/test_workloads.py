@@ -28,6 +28,7 @@ def add_process(host, pid, cgroup="0::/user.slice", uid=1000):
             "slurm",
             "4711",
         ),
+        ("nvidia", "0::/slurmstepd.scope/s5K1KKYAYG5D00/step_0", "slurm", "s5K1KKYAYG5D00"),
         ("metax", "4:memory:/slurm/uid_1000/job_12/step_batch", "slurm", "12"),
         ("nvidia", f"0::/kubepods/burstable/pod{POD}/{CONTAINER}", "pod", POD),
         (

@@ -118,6 +118,12 @@ class Card:
         value = self.get(query, kind, *arguments)
         return None if value is None else int(value.value)
 
+    def state(self, query: str) -> int | None:
+        """A field that is a code, which the library also puts into words."""
+        code, words, size = c_uint(), ctypes.create_string_buffer(256), c_uint(256)
+        answered = self._ask(query, ctypes.byref(code), words, ctypes.byref(size))
+        return code.value if answered else None
+
     def array(self, query: str, item: type[Any], *arguments: int, size_last: bool = False) -> Any:
         """A field that is a list; empty if it cannot be had."""
         items, size = (item * 16)(), c_uint(16)

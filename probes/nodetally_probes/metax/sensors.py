@@ -15,7 +15,8 @@ from nodetally_probes.report import Condition, Finding, Process
 # C-class cards answer the first of each pair, N-class cards the second.
 _COMPUTE_USAGE, _COMPUTE_CLOCK, _MEMORY_CLOCK = (4, 0), (11, 1), (3, 2)
 _HOTSPOT, _HBM = 0, 15
-_PORT_UP, _PORT_DOWN = 1, (2, 3, 4)
+_PORT_UP, _PORT_DOWN = 1, (2, 3)
+_TRAINING_FAILED = 4
 _GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}
 _THROTTLE_BITS = {
     0x1: "idle",
@@ -122,6 +123,8 @@ def links(card: Card) -> tuple[int | None, list[Condition]]:
     ports = card.array("MetaXLinkPortState", c_uint, size_last=True)
     down = ", ".join(str(port) for port, state in enumerate(ports) if state in _PORT_DOWN)
     conditions = [Condition(Finding.LINK_DOWN, f"MetaXLink {down}")] if down else []
+    if card.state("MetaXLinkState") == _TRAINING_FAILED:
+        conditions = [Condition(Finding.LINK_DOWN, "MetaXLink training has failed")]
     return (ports.count(_PORT_UP) if ports else None), conditions
 
 

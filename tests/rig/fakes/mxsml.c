@@ -124,8 +124,13 @@ int mxSmlGetTotalEccErrors(unsigned id, struct { unsigned sram_ce, sram_ue, dram
 int mxSmlGetMetaXLinkPortState(unsigned id, unsigned *states, unsigned *size) {
     CARD;
     if (ANSWER(card, "links", size)) return UNSUPPORTED;
-    for (unsigned port = 0; port < *size; port++) states[port] = number_or(card, "links_down", 0) >> port & 1 ? 2 : 1;
+    for (unsigned port = 0; port < *size; port++) states[port] = number_or(card, "links_down", 0) >> port & 1 ? number_or(card, "down_state", 2) : 1;
     return 0;
+}
+int mxSmlGetMetaXLinkState(unsigned id, unsigned *code, char *words, unsigned *size) {
+    CARD;
+    snprintf(words, *size, "state");
+    return ANSWER(card, "link_state", code);
 }
 int mxSmlGetDieMemoryInfo(unsigned id, unsigned die, Memory *out) { PART("die", die); return memory(part, out); }
 int mxSmlGetDieIpUsage(unsigned id, unsigned die, unsigned unit, int *out) { PART("die", die); return load(part, unit, out); }
