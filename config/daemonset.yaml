@@ -16,6 +16,8 @@ spec:
     spec:
       # On NVIDIA nodes whose default runtime does not mount the driver:
       # runtimeClassName: nvidia
+      # That runtime cannot start a pod without a driver, so keep to the nodes that have one:
+      # nodeSelector: {feature.node.kubernetes.io/pci-0302_10de.present: "true"}
       automountServiceAccountToken: false
       enableServiceLinks: false
       priorityClassName: system-node-critical

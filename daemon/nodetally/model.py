@@ -88,6 +88,11 @@ class Device:
         """False for a card that was dead before it could give its name."""
         return self.product is not None or self.health in (Health.HEALTHY, Health.DEGRADED)
 
+    @property
+    def is_within_reach(self) -> bool:
+        """False for a card that is on the bus, but that no runtime here could see."""
+        return not self.has_reason("passed_through", "not_given", "never_listed")
+
     def has_reason(self, *codes: str) -> bool:
         """Whether one of the codes is among the reasons."""
         return any(reason.code in codes for reason in self.reasons)

@@ -108,6 +108,21 @@ def test_a_devices_name_stays_text_in_a_shell_and_in_a_feature_file(host, cli):
     )
 
 
+def test_kuberay_gets_labels_as_a_field_of_the_group(host, cli):
+    host.add_nvidia()
+
+    parameters, labels = cli("export", "ray", "--format=kuberay").stdout.split("\nlabels:\n")
+
+    assert "labels" not in parameters
+    assert '  "ray.io/accelerator-type": "H100"' in labels.splitlines()
+
+
+def test_a_memory_limit_says_what_ray_adds_to_it(host, ray):
+    found, _, notes = ray(limits__memory="16Gi")
+
+    assert (found["memory"], "object store" in notes) == (str(16 * GIB), True)
+
+
 def test_ray_start_merges_the_users_arguments_and_passes_on_rays_status(host):
     _, good = host.add_nvidia(2)
     (fake := host.folder / "ray").write_text(

@@ -11,6 +11,7 @@ from rig.daemon import eventually
 from rig.programs import REPOSITORY, free_port, output, program, running
 from rig.vendors import FIXTURES
 
+VARIABLES = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"}
 SLURM_CONF = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -149,3 +150,21 @@ def test_a_fraction_becomes_shards_of_each_type(host, cli, slurm):
 
     for gres, device in [("shard:h100:10", "0"), ("shard:l4:4", "1")]:
         assert run("srun", f"--gres={gres}", "printenv", "CUDA_VISIBLE_DEVICES") == device
+
+
+@pytest.mark.parametrize(
+    ("choice", "variables"),
+    [("--vendor=intel", ["ZE_AFFINITY_MASK"]), ("--shards=0", sorted(VARIABLES))],
+)
+def test_jobs_get_the_variables_of_the_vendors_that_were_exported(
+    host, cli, slurm, choice, variables
+):
+    host.add_nvidia()
+    FIXTURES["amd"].install(host, 1)
+    (intel,) = FIXTURES["intel"].install(host, 1)
+    host.write(f"{host.function(intel)}/drm/renderD140")
+
+    run = slurm(cli("export", "slurm", choice).stdout)
+
+    given = {line.partition("=")[0] for line in run("srun", "--gres=gpu:1", "env").splitlines()}
+    assert sorted(given & VARIABLES) == variables

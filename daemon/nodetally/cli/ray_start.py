@@ -18,8 +18,8 @@ from nodetally.settings import Loaded
 
 # Ray adds the type of the first card that it finds to whatever it is given, and no flag stops
 # it. On a mixed host that would draw H100 jobs to a node of L4s, and if that card is lost, Ray
-# does not start at all. This runs Ray's own launcher
-# with that one guess switched off; the processes that the launcher starts are not affected.
+# does not start at all. This runs Ray's own launcher with that one guess switched off; the
+# processes that the launcher starts are not affected.
 _WITHOUT_TYPE_DETECTION = """
 import runpy, sys
 try:

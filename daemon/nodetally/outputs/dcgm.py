@@ -27,7 +27,7 @@ def _labelled(node: Node) -> Iterator[tuple[tuple[str | None, ...], Device]]:
     cards: dict[str, tuple[str | None, ...]] = {}
     for device in node.devices:
         is_part = device.parent is not None and device.id.startswith(f"{device.parent}-")
-        if not is_part and not device.has_reason("passed_through", "not_given", "never_listed"):
+        if not is_part and device.is_within_reach:
             number = len(cards)
             cards[device.id] = (
                 str(number),

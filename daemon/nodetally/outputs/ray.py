@@ -18,8 +18,7 @@ from nodetally_probes.vendors import VENDORS
 
 # Resources that Ray takes only through a flag of their own.
 FLAGS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
-# A runtime cannot see these anyway.
-_INVISIBLE = ("passed_through", "not_given", "never_listed")
+_STORE_ON_TOP = "Ray's object store comes on top of --memory; size it with --object-store-memory"
 
 
 class Format(StrEnum):
@@ -85,6 +84,8 @@ def plan(
             # Unless we know better, Ray sizes itself: it may be in a container that we are not.
             if amount != resources.capacity[name] or node.scope == "cgroup":
                 ray.offer(name, exact(amount))
+                if name == "memory":
+                    ray.notes.append(_STORE_ON_TOP)
         elif not name.startswith(TYPE_PREFIX):
             ray.offer(name, exact(amount))
 
@@ -122,7 +123,7 @@ def _add_devices(
             ray.resources[f"{TYPE_PREFIX}{name}"] = 1
     probe, good = given[0].probe, {device.id for device in usable}
     good |= {device.parent for device in usable if device.parent}
-    others = [d for d in node.devices if d.probe == probe and not d.has_reason(*_INVISIBLE)]
+    others = [d for d in node.devices if d.probe == probe and d.is_within_reach]
     # Without a variable Ray hands out indexes from 0, which only suits an unbroken row.
     in_order = [device.index for device in given] == list(range(len(given)))
     if not in_order or any(device.id not in good for device in others):
@@ -149,10 +150,18 @@ def render(ray: RayNode, format: Format) -> Export:
                 f"these arguments are right only with {' '.join(variables)} (--format env)"
             )
         return Export(shlex.join(ray.arguments()) + "\n", notes)
-    # KubeRay pastes each value into a shell command. A JSON string is a YAML string too.
-    lines = ["rayStartParams:"]
-    lines += [f"  {flag}: {json.dumps(shlex.quote(v))}" for flag, v in ray.parameters().items()]
+    return Export(_for_kuberay(ray), notes)
+
+
+def _for_kuberay(ray: RayNode) -> str:
+    """A group's fields. A JSON string is a YAML string too."""
+    # KubeRay pastes each parameter into a shell command, and refuses labels among them.
+    parameters = {flag: shlex.quote(v) for flag, v in ray.parameters().items() if flag != "labels"}
+    lines = ["rayStartParams:", *(f"  {flag}: {json.dumps(v)}" for flag, v in parameters.items())]
+    if ray.labels:
+        lines.append("labels:")
+        lines += [f"  {json.dumps(key)}: {json.dumps(v)}" for key, v in ray.labels.items()]
     if ray.env:
-        lines.append("env:")
+        lines += ["# This belongs to the group's Ray container:", "env:"]
         lines += [f"  - {json.dumps({'name': name, 'value': v})}" for name, v in ray.env.items()]
-    return Export("\n".join(lines) + "\n", notes)
+    return "\n".join(lines) + "\n"

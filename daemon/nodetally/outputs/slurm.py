@@ -45,8 +45,10 @@ def render(node: Node, format: Format, vendor: str | None = None, shards: int = 
         own = sorted((d for d in devices if d.resource == resource), key=_file_order)
         amount = min(Decimal(len(own)), exact(node.ceilings[resource]))
         own = own[: math.ceil(amount)]
+        # slurmd dies if two lines of one name differ in their flags.
+        flags = ",".join(sorted({VENDORS[device.probe].slurm_flags for device in own} - {""}))
         # Lines without a file are alike, and become one with their count.
-        for line, count in Counter(map(_line, own)).items():
+        for line, count in Counter(_line(device, flags) for device in own).items():
             lines.append(line if "File" in line else f"{line} Count={count}")
         for device in own:
             counts[":".join(filter(None, (resource.lower(), _type(device))))] += 1
@@ -90,13 +92,13 @@ def _file_order(device: Device) -> list[str | int]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
-def _line(device: Device) -> str:
+def _line(device: Device, flags: str) -> str:
     files = device.device_files
     words = {
         "Name": (device.resource or "").lower(),
         "Type": _type(device),
         "MultipleFiles" if len(files) > 1 else "File": ",".join(files),
-        "Flags": VENDORS[device.probe].slurm_flags,
+        "Flags": flags,
     }
     return " ".join(f"{key}={value}" for key, value in words.items() if value)
 
