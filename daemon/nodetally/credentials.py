@@ -26,6 +26,11 @@ def read_token(path: Path) -> bytes:
     return token
 
 
+def authorization(path: Path | None) -> dict[str, str]:
+    """The header that presents a token, if there is one. Raises SettingsError."""
+    return {"Authorization": f"Bearer {read_token(path).decode()}"} if path else {}
+
+
 def for_server(settings: Settings) -> ssl.SSLContext | None:
     """Check the token, and make the TLS context if there is to be one. Raises SettingsError."""
     if settings.token_file:

@@ -112,13 +112,14 @@ class Tally:
         if not vendor.has_library and all(map(vendor.is_passed_through, cards)):
             blind = None if vendor.found_without_bus else ProbeState.NO_HARDWARE
             foregone = ProbeState.OK if host.bus_readable else blind
+        ailing = (device for device in node.devices if device.reasons and device.probe == name)
         return Outlook(
             cards=cards,
             foregone=foregone,
             absent=any(p.name == name and p.state is ProbeState.NO_HARDWARE for p in node.probes),
             # Cards that are not ours may be given to us without a change on the bus.
             may_appear_unseen=bool(cards) or (vendor.has_library and not host.bus_is_complete),
-            troubled=any(d.probe == name and d.has_reason(*_TROUBLE) for d in node.devices),
+            troubled=any(d.has_reason(*_TROUBLE) for d in ailing if not d.has_reason("excluded")),
         )
 
     async def _watch_host(self) -> None:

@@ -294,3 +294,9 @@ _TABLE = (
 )
 
 VENDORS: Mapping[str, Vendor] = {vendor.name: vendor for vendor in _TABLE}
+_VARIABLES = sorted({name for vendor in _TABLE for name in vendor.visibility_variables})
+
+
+def masks_in(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """The visibility variables that are set."""
+    return tuple(name for name in _VARIABLES if name in environ)

@@ -170,6 +170,17 @@ def test_a_device_that_came_back_is_offered_only_after_good_polls(host, serve):
     assert daemon.until(lambda view: view.gpus == (2, 2)).probes["nvidia"]["polls"] >= polls + 20
 
 
+def test_a_lost_device_that_is_excluded_keeps_no_worker_busy(host, serve):
+    lost, _ = host.add_nvidia(2)
+    lost.fail(15)
+    daemon = serve(exclude=lost.id)
+    daemon.settled()
+
+    view = daemon.after_polls(10)
+
+    assert (view.gpus, view.probes["nvidia"]["worker_starts"]) == ((1, 1), 1)
+
+
 def test_a_count_that_flaps_gives_a_steady_map(host, serve):
     *good, flapping = host.add_nvidia(4)
     daemon = serve(recovery_polls=50)

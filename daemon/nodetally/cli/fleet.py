@@ -12,7 +12,7 @@ from nodetally import wire
 from nodetally.cli.client import get
 from nodetally.cli.invocation import Json
 from nodetally.cli.scheduling import Memory, Resource, Types, Vendor
-from nodetally.credentials import client_context, read_token
+from nodetally.credentials import authorization, client_context
 from nodetally.outputs.fit import Demand
 from nodetally.outputs.fleet import METRICS, Fleet, Series, survey
 from nodetally.outputs.verdict import CannotTellError, Status
@@ -45,9 +45,7 @@ def fleet(
     """Show the fleet's totals, what is out and why, and which nodes fit a job."""
     wanted = count or types or vendor or memory or resource != "GPU"
     demand = Demand.parse(count or "1", resource, types or (), vendor, memory) if wanted else None
-    headers = {}
-    if prometheus_token_file:
-        headers["Authorization"] = f"Bearer {read_token(prometheus_token_file).decode()}"
+    headers = authorization(prometheus_token_file)
 
     def query(expression: str) -> list[Series]:
         path = f"/api/v1/query?{urlencode({'query': expression})}"

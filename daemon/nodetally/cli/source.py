@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from nodetally import wire
 from nodetally.cli.client import get
-from nodetally.credentials import client_context, read_token
+from nodetally.credentials import authorization, client_context
 from nodetally.model import Node
 from nodetally.outputs.verdict import CannotTellError, RefusedError
 from nodetally.settings import Loaded, Settings
 from nodetally.state import presence
-from nodetally_probes.vendors import VENDORS
+from nodetally_probes.vendors import masks_in
 
 # Well inside the 5 s that Slurm's NHC allows a check.
 ANSWER_SECONDS = 3.0
@@ -72,8 +72,7 @@ class Source:
                 "add --local, or change the daemon's settings"
             )
         node = self.ask(patience) if patience else self.ask_when_started()
-        variables = {name for vendor in VENDORS.values() for name in vendor.visibility_variables}
-        if variables.isdisjoint(os.environ):
+        if not masks_in(os.environ):
             return node
         from nodetally.merge.resources import under_masks
 
@@ -127,9 +126,7 @@ class Source:
 
     def _get(self, path: str, timeout: float) -> tuple[int, bytes]:
         settings = self.settings
-        headers = {}
-        if settings.token_file and path != "/healthz":
-            headers["Authorization"] = f"Bearer {read_token(settings.token_file).decode()}"
+        headers = authorization(None if path == "/healthz" else settings.token_file)
         return get(self.url, path, timeout, headers, lambda: client_context(settings, self._own))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.visibility import apply_masks, masks_in
+from nodetally.merge.visibility import apply_masks
 from nodetally.model import (
     LABEL_PREFIX,
     TYPE_LABEL,
@@ -19,6 +19,7 @@ from nodetally.model import (
 from nodetally.quantity import plain
 from nodetally.settings import Settings
 from nodetally.text import as_label, is_label_value
+from nodetally_probes.vendors import masks_in
 
 
 def resource_map(devices: Sequence[Device], inputs: Inputs, cordoned: bool) -> ResourceMap:

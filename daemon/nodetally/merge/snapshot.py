@@ -13,12 +13,12 @@ from nodetally.merge.inputs import Inputs, Snapshot, Track
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.probes import probe_status
 from nodetally.merge.resources import on_offer, resource_map
-from nodetally.merge.visibility import apply_masks, masks_in
+from nodetally.merge.visibility import apply_masks
 from nodetally.model import Device, Node
 from nodetally.quantity import exact
 from nodetally.state.records import KnownCard, Latch, Mark, State
 from nodetally_probes.report import ProbeState
-from nodetally_probes.vendors import VENDORS
+from nodetally_probes.vendors import VENDORS, masks_in
 
 
 def merge(state: State, tracks: Mapping[str, Track], inputs: Inputs) -> Snapshot:

@@ -10,12 +10,6 @@ from nodetally_probes.vendor import Vendor
 from nodetally_probes.vendors import VENDORS
 
 
-def masks_in(environ: Mapping[str, str]) -> tuple[str, ...]:
-    """The visibility variables that are set."""
-    names = {name for vendor in VENDORS.values() for name in vendor.visibility_variables}
-    return tuple(sorted(name for name in names if name in environ))
-
-
 def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[Device, ...]:
     """Withhold the devices that a variable hides. Each vendor reads its variable for itself."""
     hidden: dict[str, str] = {}
