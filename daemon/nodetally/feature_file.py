@@ -19,7 +19,7 @@ _RENEW_SECONDS = kubernetes.LIFETIME.total_seconds() / 3
 async def keep_current(path: Path, tally: Tally) -> None:
     """Rewrite the file when its labels change or its expiry nears, until cancelled."""
     merged = asyncio.Event()
-    tally.ledger.listeners.append(lambda _: merged.set())
+    tally.ledger.follow(lambda _: merged.set())
     written, renew_at = None, 0.0
     while True:
         with contextlib.suppress(TimeoutError):

@@ -39,7 +39,7 @@ class Ledger:
         self.reports = dict.fromkeys(vendors, VendorReport())
         # Trouble of the daemon's own, by who reported it.
         self.warnings: dict[str, str] = {}
-        self.listeners: list[Callable[[Node], None]] = []
+        self._listeners: list[Callable[[Node], None]] = []
         self.on_event: Callable[[Event], None] = lambda event: None
         self._events: list[tuple[str, DeviceEvent]] = []
         self._snapshot: Snapshot | None = None
@@ -55,6 +55,12 @@ class Ledger:
     def verdicts(self) -> Node | None:
         """The node as last merged. Only its readings and counters may be behind."""
         return self._snapshot.node if self._snapshot else None
+
+    def follow(self, listener: Callable[[Node], None]) -> None:
+        """Tell a listener of the node now, if there is one, and after each merge."""
+        self._listeners.append(listener)
+        if node := self.verdicts():
+            listener(node)
 
     def take_report(self, vendor: str, report: VendorReport) -> None:
         """Merge a report; or, as most bring only new readings, leave that until someone asks."""
@@ -120,5 +126,5 @@ class Ledger:
             # Watchers must hear of data going stale, though no request comes to notice it.
             delay = after.expires_at - inputs.now + 0.001
             self._timer = asyncio.get_running_loop().call_later(delay, self.merge)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener(after.node)

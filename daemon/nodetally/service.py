@@ -1,27 +1,27 @@
 """`nodetally serve`: the daemon from start to stop."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import socket
 import ssl
-from functools import partial
 
 import uvloop
-from starlette.types import ASGIApp
 
 from nodetally import __version__, credentials, logs, systemd
 from nodetally.feature_file import keep_current
+from nodetally.imports import without_collection
 from nodetally.settings import Settings
+from nodetally.settings.values import Address
 from nodetally.state import presence
 from nodetally.tally import Tally
-from nodetally.web.access import TokenGuard
-from nodetally.web.app import create_app
-from nodetally.web.limits import claim_descriptors
-from nodetally.web.server import listen, serve_http
-from nodetally.web.watch import MapWatch
+from nodetally.web import libraries
+from nodetally.web.listener import listen
 
+# Workers get a head start on the web libraries, unless scanning the host takes longer than this.
+_HEAD_START_SECONDS = 0.2
 _log = logging.getLogger("nodetally")
 
 
@@ -33,13 +33,16 @@ def serve(settings: Settings) -> None:
         address = settings.listen._replace(port=listener.getsockname()[1])
         url = f"{settings.scheme}://{address.reachable()}"
         with presence.claim(settings.state_folder, url) as owner:
-            _log.info("nodetally %s is listening on %s://%s", __version__, settings.scheme, address)
-            uvloop.run(_run(settings, listener, tls, owner))
+            uvloop.run(_run(settings, listener, address, tls, owner))
     _log.info("stopped")
 
 
 async def _run(
-    settings: Settings, listener: socket.socket, tls: ssl.SSLContext | None, owner: bool
+    settings: Settings,
+    listener: socket.socket,
+    address: Address,
+    tls: ssl.SSLContext | None,
+    owner: bool,
 ) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -49,22 +52,24 @@ async def _run(
     if not owner:
         warning = f"another daemon holds {settings.state_folder}; carrying on from memory"
         tally.ledger.warn("state folder", warning)
-    most_connections = claim_descriptors()
-    watch = MapWatch(most_connections)
-    tally.ledger.listeners.append(watch.update)
-    app: ASGIApp = create_app(tally, watch)
-    if settings.token_file:
-        app = TokenGuard(app, settings.token_file, partial(tally.ledger.warn, "token"))
+
     # If any task fails, the daemon ends: a restart is better than a map that no one tends.
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(serve_http(app, listener, tls, most_connections, stopping))
         background = [tasks.create_task(tally.run())]
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(tally.under_way.wait(), _HEAD_START_SECONDS)
+        libraries.slim_down()
+        # This is half of our start, and the vendors' libraries open meanwhile.
+        with without_collection():
+            from nodetally.web.server import serve_http
+
+        tasks.create_task(serve_http(tally, listener, tls, stopping))
+        _log.info("nodetally %s is listening on %s://%s", __version__, settings.scheme, address)
         if "NOTIFY_SOCKET" in os.environ:
             background.append(tasks.create_task(systemd.report(tally)))
         if settings.feature_file:
             background.append(tasks.create_task(keep_current(settings.feature_file, tally)))
         await stopping.wait()
         systemd.notify("STOPPING=1")
-        watch.close()
         for task in background:
             task.cancel()

@@ -32,10 +32,9 @@ async def report(tally: Tally) -> None:
             shown = line
             notify(f"STATUS={line}")
 
-    while (first := tally.node()) is None:  # noqa: ASYNC110 (a deadline may end this, not a merge)
+    while tally.node() is None:  # noqa: ASYNC110 (a deadline may end this, not a merge)
         await asyncio.sleep(0.05)
-    show(first)
-    tally.ledger.listeners.append(show)
+    tally.ledger.follow(show)
     notify("READY=1")
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     while microseconds.isdecimal() and int(microseconds):

@@ -32,6 +32,8 @@ class Tally:
         self._started_at = self._heartbeat = time.monotonic()
         self._supervisors: dict[str, Supervisor] = {}
         self._pause_changed = asyncio.Event()
+        # Set once the first workers have been started.
+        self.under_way = asyncio.Event()
 
     def node(self) -> Node | None:
         """The node, once every vendor has answered or one deadline has passed."""
@@ -151,6 +153,7 @@ class Tally:
                     tasks.create_task(supervisor.hold() if paused else supervisor.run())
                     for supervisor in self._supervisors.values()
                 ]
+                self.under_way.set()
                 while (self._pause_left() > 0) == paused:
                     self._pause_changed.clear()
                     with contextlib.suppress(TimeoutError):

@@ -2,6 +2,7 @@
 
 import re
 import string
+from functools import lru_cache
 from itertools import takewhile
 
 _MODEL_CHARACTERS = frozenset(string.ascii_uppercase + string.digits)
@@ -37,6 +38,7 @@ def tpu_type(product: str) -> str | None:
     return product.replace("v5e", "v5litepod").upper().replace(" ", "-")
 
 
+@lru_cache
 def nvidia_type(product: str) -> str | None:
     """The model number after the brand (`Tesla V100-SXM2` is `V100`), else the whole name."""
     model = _nvidia_model(product)

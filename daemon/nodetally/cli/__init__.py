@@ -1,5 +1,7 @@
 """The command line. Each command imports its heavy libraries itself, so that `check` is quick."""
 
+import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -69,3 +71,16 @@ app.command(
     rich_help_panel="Schedule",
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
 )(with_settings(ray_start.ray_start))
+
+
+def run() -> None:
+    """Run the command on the command line."""
+    # Typer builds every command's parser before it reads an argument, so leave it only the one.
+    wanted = "".join(sys.argv[1:2])
+    if named := [c for c in app.registered_commands if _name(c.callback) == wanted]:
+        app.registered_commands, app.registered_groups = named, []
+    app(prog_name="nodetally")
+
+
+def _name(function: Callable[..., object] | None) -> str | None:
+    return function.__name__.replace("_", "-") if function else None

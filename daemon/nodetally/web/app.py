@@ -1,12 +1,14 @@
 """The routes."""
 
 import gzip
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi.routing import APIRoute
 from prometheus_client import exposition
 from prometheus_client.openmetrics import exposition as openmetrics
 
@@ -59,6 +61,13 @@ class Fine:
 
     status: str
     simulated: bool
+
+
+class _Direct(APIRoute):
+    """For a handler that takes the request alone. Looking for more is a quarter of a scrape."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        return self.endpoint
 
 
 def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
@@ -125,17 +134,25 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
 
         return cache.get(node, (id(rows), modern, zipped), render)
 
-    @app.get("/metrics", response_class=PlainTextResponse, responses=starting)
+    scraped = partial(
+        app.router.add_api_route,
+        route_class_override=_Direct,
+        response_class=PlainTextResponse,
+        responses=starting,
+    )
+
     async def prometheus_metrics(request: Request) -> Response:
         """Metrics, as Prometheus text or OpenMetrics. Until the first poll, only the probes'."""
         if node := tally.node():
             return scrape(request, node, metrics.ROWS)
         return scrape(request, known(tally.ledger.node()), metrics.PROBE_ROWS)
 
-    @app.get("/metrics/dcgm", response_class=PlainTextResponse, responses=starting)
     async def dcgm_metrics(request: Request) -> Response:
         """The readings under dcgm-exporter's names, for every vendor."""
         return scrape(request, known(tally.node()), dcgm.ROWS)
+
+    scraped("/metrics", prometheus_metrics)
+    scraped("/metrics/dcgm", dcgm_metrics)
 
     @app.get("/", response_class=HTMLResponse)
     async def status_page() -> Response:

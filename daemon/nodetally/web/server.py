@@ -1,4 +1,4 @@
-"""Listening, and running uvicorn's HTTP protocol on our own loop.
+"""Running uvicorn's HTTP protocol on our own loop.
 
 uvicorn's `Server` is not used: it takes over the signals, and wakes ten times a second.
 """
@@ -6,42 +6,39 @@ uvicorn's `Server` is not used: it takes over the signals, and wakes ten times a
 import asyncio
 import socket
 import ssl
+from functools import partial
 
-import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.config import Config
 from uvicorn.server import ServerState
 
-from nodetally.settings import Settings, SettingsError
-from nodetally.web.limits import IDLE_SECONDS, SLOW_SECONDS, BoundedProtocol, Lobby
+from nodetally.tally import Tally
+from nodetally.web.access import TokenGuard
+from nodetally.web.app import create_app
+from nodetally.web.limits import (
+    IDLE_SECONDS,
+    SLOW_SECONDS,
+    BoundedProtocol,
+    Lobby,
+    claim_descriptors,
+)
+from nodetally.web.listener import BACKLOG
+from nodetally.web.watch import MapWatch
 
-_BACKLOG = 4096
 _DRAIN_SECONDS = 1
 
 
-def listen(settings: Settings) -> socket.socket:
-    """Bind before anything else is started. `[::]` takes IPv4 as well."""
-    host, port = settings.listen
-    try:
-        return socket.create_server(
-            (host, port),
-            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
-            backlog=_BACKLOG,
-            dualstack_ipv6=host == "::",
-        )
-    except (OSError, ValueError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise SettingsError(f"listen: cannot listen on {settings.listen}: {cause}") from None
-
-
 async def serve_http(
-    app: ASGIApp,
-    listener: socket.socket,
-    tls: ssl.SSLContext | None,
-    most_connections: int,
-    stopping: asyncio.Event,
+    tally: Tally, listener: socket.socket, tls: ssl.SSLContext | None, stopping: asyncio.Event
 ) -> None:
     """Serve until `stopping` is set, then give the requests under way a moment to end."""
-    config = uvicorn.Config(
+    most_connections = claim_descriptors()
+    watch = MapWatch(most_connections)
+    tally.ledger.follow(watch.update)
+    app: ASGIApp = create_app(tally, watch)
+    if token_file := tally.settings.token_file:
+        app = TokenGuard(app, token_file, partial(tally.ledger.warn, "token"))
+    config = Config(
         app,
         interface="asgi3",
         ws="none",
@@ -53,16 +50,18 @@ async def serve_http(
         proxy_headers=False,
         timeout_keep_alive=IDLE_SECONDS,
     )
+    config.load()
     state, lobby = ServerState(), Lobby(most_connections)
     server = await asyncio.get_running_loop().create_server(
         lambda: BoundedProtocol(lobby, config=config, server_state=state, app_state={}),
         sock=listener,
-        backlog=_BACKLOG,
+        backlog=BACKLOG,
         ssl=tls,
         ssl_handshake_timeout=SLOW_SECONDS if tls else None,
         ssl_shutdown_timeout=SLOW_SECONDS if tls else None,
     )
     await stopping.wait()
+    watch.close()
     server.close()
     for connection in list(state.connections):
         connection.shutdown()
