@@ -16,6 +16,7 @@ from nodetally_probes.report import DeviceReport, Identity
 from nodetally_probes.vendor import Vendor
 
 _NO_READINGS = dict.fromkeys(reading.name for reading in READINGS)
+_UNREAD = DeviceReport(Identity())
 _HEALTH = {
     Effect.MISSING: Health.MISSING,
     Effect.UNHEALTHY: Health.UNHEALTHY,
@@ -31,7 +32,7 @@ def devices_of(
     report, settings = card.description, inputs.settings
     identity, function = report.identity, card.function
     model = vendor.model(function) if function else None
-    live = card.sighting.report if card.sighting and verdict.fresh else DeviceReport(Identity())
+    live = card.sighting.report if card.sighting and verdict.fresh else _UNREAD
     whole = Device(
         id=card.id,
         vendor=vendor.maker,
@@ -69,7 +70,7 @@ def devices_of(
     yield _sentence(whole, [*shared, own], settings.policy)
     read = {part.identity.suffix: part for part in live.partitions or ()}
     for part in {part.identity.suffix: part for part in report.partitions}.values():
-        now = read.get(part.identity.suffix, DeviceReport(Identity()))
+        now = read.get(part.identity.suffix, _UNREAD)
         device = _partition(whole, part, now, settings)
         charges = [*shared, *findings(now), *_exclusion(settings, device.id, device.uuid)]
         yield _sentence(device, charges, settings.policy)

@@ -52,14 +52,19 @@ def judge(
     charges = list(_standing_charges(card, probe, fresh))
     if sighting and fresh:
         report = sighting.report
-        standing = (old for old in track.conditions if old.finding in report.unchecked)
-        report = replace(report, conditions=tuple(dict.fromkeys((*report.conditions, *standing))))
-        track = track if sighting.failed else replace(track, conditions=report.conditions)
+        if report.unchecked:
+            standing = (old for old in track.conditions if old.finding in report.unchecked)
+            report = replace(report, conditions=(*dict.fromkeys((*report.conditions, *standing)),))
         charges += findings(report)
-        links_up = sighting.report.readings.get("links_up")
+        links_up = report.readings.get("links_up")
         if links_up is not None and links_up < track.most_links_up:
             charges.append(Charge(Finding.LINK_DOWN, f"{links_up} of {track.most_links_up} are up"))
-        track = replace(track, listed=True, most_links_up=max(track.most_links_up, links_up or 0))
+        track = replace(
+            track,
+            listed=True,
+            most_links_up=max(track.most_links_up, links_up or 0),
+            conditions=track.conditions if sighting.failed else report.conditions,
+        )
 
     charges = [charge for charge in charges if charge.code not in excused]
     faulty = any(

@@ -122,6 +122,8 @@ class _Inventory:
             return  # The library has yet to notice.
         if known and known.listed and _is_bare(sighting):
             description = recall(known, address)
+        elif identity.uuid and identity.pci_address:
+            description = sighting.report
         else:
             # A UUID that is unreadable for one poll must not shake off what is pinned to it.
             uuid = identity.uuid or (known.uuid if known else None)

@@ -101,17 +101,12 @@ def device_labels(devices: Iterable[Device]) -> dict[str, str]:
 
 
 def _groups(devices: Iterable[Device]) -> tuple[AcceleratorGroup, ...]:
-    groups: dict[object, AcceleratorGroup] = {}
+    groups: dict[tuple[str, str, str | None, str | None, int | None], list[bool]] = {}
     for device in devices:
         if device.in_capacity and device.resource:
             key = (device.vendor, device.resource, device.type, device.product, device.memory_bytes)
-            group = groups.get(key) or AcceleratorGroup(*key, capacity=0, allocatable=0)
-            groups[key] = replace(
-                group,
-                capacity=group.capacity + 1,
-                allocatable=group.allocatable + device.allocatable,
-            )
-    return tuple(groups.values())
+            groups.setdefault(key, []).append(device.allocatable)
+    return tuple(AcceleratorGroup(*key, len(flags), sum(flags)) for key, flags in groups.items())
 
 
 def _totals(groups: Sequence[AcceleratorGroup]) -> tuple[Counter[str], Counter[str]]:
