@@ -6,9 +6,9 @@ from nodetally.imports import without_collection
 def main() -> None:
     """Run a command."""
     with without_collection():
-        from nodetally.cli import run
+        from nodetally.cli import app
 
-    run()
+    app(prog_name="nodetally")
 
 
 if __name__ == "__main__":

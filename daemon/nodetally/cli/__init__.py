@@ -1,26 +1,54 @@
-"""The command line. Each command imports its heavy libraries itself, so that `check` is quick."""
+"""The command line. Only the command that is named is loaded, so that `check` is quick."""
 
-import sys
-from collections.abc import Callable
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from nodetally import __version__
-from nodetally.cli import (
-    doctor,
-    fleet,
-    installing,
-    marking,
-    ray_start,
-    reading,
-    scheduling,
-    serving,
-)
-from nodetally.cli.invocation import with_settings
+
+# Each command's module in this package, and its panel in the help.
+_COMMANDS = {
+    "serve": ("serving", "Run"),
+    "check-config": ("serving", "Run"),
+    "install": ("installing", "Run"),
+    "uninstall": ("installing", "Run"),
+    "show": ("reading", "Ask"),
+    "check": ("reading", "Ask"),
+    "wait": ("reading", "Ask"),
+    "fit": ("scheduling", "Ask"),
+    "doctor": ("doctor", "Ask"),
+    "fleet": ("fleet", "Ask"),
+    **dict.fromkeys(("cordon", "uncordon", "clear", "pause", "resume"), ("marking", "Operate")),
+    "ray-start": ("ray_start", "Schedule"),
+    "export": ("scheduling", "Schedule"),
+}
+_PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+class _OnDemand(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        commands = typer.Typer(rich_markup_mode="markdown")
+        for name in args[:1] if args and args[0] in _COMMANDS else _COMMANDS:
+            _add(commands, name)
+        self.commands = typer.main.get_group(commands).commands
+        return super().parse_args(ctx, args)
+
+
+def _add(commands: typer.Typer, name: str) -> None:
+    module, panel = _COMMANDS[name]
+    found = getattr(import_module(f"{__name__}.{module}"), name.replace("-", "_"))
+    if isinstance(found, typer.Typer):
+        commands.add_typer(found, name=name, rich_help_panel=panel)
+    else:
+        context = _PASSING_ON if name == "ray-start" else None
+        commands.command(name, rich_help_panel=panel, context_settings=context)(found)
+
 
 app = typer.Typer(
     name="nodetally",
+    cls=_OnDemand,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,37 +78,3 @@ def _root(
 
     Exit status: 0 fine, 1 the answer is no, 2 wrong usage or settings, 3 could not tell.
     """
-
-
-_COMMANDS = {
-    "Run": (serving.serve, serving.check_config, installing.install),
-    "Ask": (reading.show, reading.check, reading.wait, scheduling.fit, doctor.doctor, fleet.fleet),
-    "Operate": (marking.cordon, marking.uncordon, marking.clear, marking.pause, marking.resume),
-}
-for _panel, _functions in _COMMANDS.items():
-    for _function in _functions:
-        app.command(rich_help_panel=_panel)(with_settings(_function))
-app.command(rich_help_panel="Run")(installing.uninstall)
-
-_export = typer.Typer(no_args_is_help=True, help="Print the node in a scheduler's own format.")
-_export.command("ray")(with_settings(scheduling.export_ray))
-_export.command("kubernetes")(with_settings(scheduling.export_kubernetes))
-_export.command("slurm")(with_settings(scheduling.export_slurm))
-app.add_typer(_export, name="export", rich_help_panel="Schedule")
-app.command(
-    rich_help_panel="Schedule",
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-)(with_settings(ray_start.ray_start))
-
-
-def run() -> None:
-    """Run the command on the command line."""
-    # Typer builds every command's parser before it reads an argument, so leave it only the one.
-    wanted = "".join(sys.argv[1:2])
-    if named := [c for c in app.registered_commands if _name(c.callback) == wanted]:
-        app.registered_commands, app.registered_groups = named, []
-    app(prog_name="nodetally")
-
-
-def _name(function: Callable[..., object] | None) -> str | None:
-    return function.__name__.replace("_", "-") if function else None

@@ -8,7 +8,7 @@ from dataclasses import asdict
 import typer
 
 from nodetally import __version__, wire
-from nodetally.cli.invocation import Json, Local, Url
+from nodetally.cli.invocation import Json, Local, Url, with_settings
 from nodetally.cli.reading import node_or_look
 from nodetally.cli.source import Source
 from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
@@ -17,6 +17,7 @@ from nodetally.settings import Loaded
 _COLOURS = {"ok": "green", "note": "yellow", "problem": "bold red"}
 
 
+@with_settings
 def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local = False) -> None:
     """Find out why the node shows no GPUs, or too few. Exit 1 if there is a problem."""
     import asyncio

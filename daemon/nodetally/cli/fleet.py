@@ -10,7 +10,7 @@ import typer
 
 from nodetally import wire
 from nodetally.cli.client import get
-from nodetally.cli.invocation import Json
+from nodetally.cli.invocation import Json, with_settings
 from nodetally.cli.scheduling import Memory, Resource, Types, Vendor
 from nodetally.credentials import authorization, client_context
 from nodetally.outputs.fit import Demand
@@ -28,6 +28,7 @@ _DOWN = (
 )
 
 
+@with_settings
 def fleet(
     loaded: Loaded,
     prometheus: Annotated[str, typer.Option(metavar="URL", help="The Prometheus to ask.")],

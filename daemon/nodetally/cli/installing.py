@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from nodetally.cli.invocation import exit_statuses, say
+from nodetally.cli.invocation import exit_statuses, say, with_settings
 from nodetally.outputs.verdict import CannotTellError, RefusedError
 from nodetally.settings import Loaded
 from nodetally.state.files import replace_file
@@ -29,6 +29,7 @@ _Root = Annotated[
 ]
 
 
+@with_settings
 def install(_: Loaded, root: _Root = Path("/")) -> None:
     """Set up the systemd service and start it. Run it again after an upgrade."""
     program, live = _installed("bin/nodetally"), _is_live(root)

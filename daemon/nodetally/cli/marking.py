@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from nodetally.cli.client import NobodyThereError
-from nodetally.cli.invocation import Url, fail, say, seconds
+from nodetally.cli.invocation import Url, fail, say, seconds, with_settings
 from nodetally.cli.source import Source
 from nodetally.model import Device, Node
 from nodetally.outputs.verdict import CannotTellError, RefusedError, Status
@@ -29,6 +29,7 @@ _Target = Annotated[
 ]
 
 
+@with_settings
 def cordon(
     loaded: Loaded,
     target: _Target = None,
@@ -46,6 +47,7 @@ def cordon(
     desk.report(f"{device.id if device else 'the node'} is cordoned")
 
 
+@with_settings
 def uncordon(
     loaded: Loaded,
     target: _Target = None,
@@ -69,6 +71,7 @@ def uncordon(
     desk.report(f"{len(chosen)} cordon(s) lifted{still}")
 
 
+@with_settings
 def clear(loaded: Loaded, target: _Target = None, url: Url = None) -> None:
     """Forget latched faults, and cards that were removed on purpose."""
     desk = _Desk(loaded, url)
@@ -88,6 +91,7 @@ def clear(loaded: Loaded, target: _Target = None, url: Url = None) -> None:
             say(f"{other.id} is still out: {other.reasons[0].message}")
 
 
+@with_settings
 def pause(
     loaded: Loaded,
     duration: Annotated[
@@ -111,6 +115,7 @@ def pause(
     desk.report(f"paused for {duration}; `nodetally resume` ends the pause sooner")
 
 
+@with_settings
 def resume(loaded: Loaded, url: Url = None) -> None:
     """End a pause."""
     desk = _Desk(loaded, url)

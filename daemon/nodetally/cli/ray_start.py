@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from nodetally.cli.invocation import Local, Url, say
+from nodetally.cli.invocation import Local, Url, say, with_settings
 from nodetally.cli.scheduling import Naming, Type, Vendor, ask
 from nodetally.outputs import ray
 from nodetally.outputs.choice import Ids
@@ -33,6 +33,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
+@with_settings
 def ray_start(
     loaded: Loaded,
     context: typer.Context,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nodetally import wire
-from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds
+from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds, with_settings
 from nodetally.cli.source import ANSWER_SECONDS, Source
 from nodetally.model import Node
 from nodetally.outputs import verdict
@@ -28,6 +28,7 @@ def node_or_look(source: Source) -> Node:
         return source.look()
 
 
+@with_settings
 def show(
     loaded: Loaded,
     as_json: Json = False,
@@ -55,6 +56,7 @@ def show(
         tables.console().print(tables.overview(node))
 
 
+@with_settings
 def check(
     loaded: Loaded,
     timeout: Annotated[
@@ -80,6 +82,7 @@ class Goal(StrEnum):
     HEALTHY = "healthy"
 
 
+@with_settings
 def wait(
     loaded: Loaded,
     goal: Annotated[

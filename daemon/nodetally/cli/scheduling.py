@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nodetally import wire
-from nodetally.cli.invocation import Json, Local, Url, say
+from nodetally.cli.invocation import Json, Local, Url, say, with_settings
 from nodetally.cli.source import Source
 from nodetally.model import Node
 from nodetally.outputs import fit as fitting
@@ -25,7 +25,10 @@ Types = Annotated[list[str] | None, typer.Option("--type", help="Any of these ty
 Memory = Annotated[str | None, typer.Option(help="Free memory needed on each device: `20Gi`.")]
 Resource = Annotated[str, typer.Option(help="The kind of accelerator.")]
 
+export = typer.Typer(no_args_is_help=True, help="Print the node in a scheduler's own format.")
 
+
+@with_settings
 def fit(
     loaded: Loaded,
     count: Count = "1",
@@ -51,6 +54,8 @@ def fit(
         raise typer.Exit(Status.NO if answer.certain else Status.CANNOT_TELL)
 
 
+@export.command("ray")
+@with_settings
 def export_ray(
     loaded: Loaded,
     format: Annotated[
@@ -66,6 +71,8 @@ def export_ray(
     _print(ray.render(ray.plan(ask(loaded, url, local), vendor, type, ids), format))
 
 
+@export.command("kubernetes")
+@with_settings
 def export_kubernetes(
     loaded: Loaded,
     format: Annotated[
@@ -78,6 +85,8 @@ def export_kubernetes(
     _print(kubernetes.render(ask(loaded, url, local), format, datetime.now(UTC)))
 
 
+@export.command("slurm")
+@with_settings
 def export_slurm(
     loaded: Loaded,
     format: Annotated[slurm.Format, typer.Option(help="A gres.conf, or JSON.")] = slurm.Format.CONF,

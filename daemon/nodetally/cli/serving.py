@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from nodetally import credentials
-from nodetally.cli.invocation import say
+from nodetally.cli.invocation import say, with_settings
 from nodetally.imports import without_collection
 from nodetally.quantity import plain
 from nodetally.settings import Loaded
@@ -13,6 +13,7 @@ from nodetally.settings.values import Address
 from nodetally.text import printable
 
 
+@with_settings
 def serve(loaded: Loaded) -> None:
     """Run the daemon: poll the accelerators, and serve the map and the metrics over HTTP."""
     with without_collection():
@@ -21,6 +22,7 @@ def serve(loaded: Loaded) -> None:
     service.serve(loaded.settings)
 
 
+@with_settings
 def check_config(loaded: Loaded) -> None:
     """Check the settings, and print each value with where it came from."""
     credentials.for_server(loaded.settings)
