@@ -22,7 +22,7 @@ from rig.programs import output
 from subjects import NODETALLY, Subject, started
 
 NAMES = ("nodetally", "nvitop", "node")
-ROUNDS = 3
+ROUNDS = 5
 # A figure's title, and its value for each program that has one.
 Row = tuple[str, dict[str, float]]
 

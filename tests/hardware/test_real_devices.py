@@ -4,13 +4,16 @@ It allocates 1 GiB on the first NVIDIA GPU and keeps it busy for a while. It cha
 """
 
 import csv
+import json
 import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -152,6 +155,29 @@ def test_time_of_opening_and_of_a_poll(start, keep_open):
     print(f"\nkeep_open={keep_open}, {count} GPU(s): first poll, with opening, {first:.0f} ms;")
     print(f"later polls {statistics.median(later):.1f} ms")
     assert {view.state() for view in views} == {"ok"}
+
+
+def test_a_cautious_worker_reads_the_same_gpus():
+    """After a hang or a crash, NVML is opened in another way, which drivers treat differently."""
+    uuids = smi().keys()
+    requests = '{"vendor": "nvidia", "cautious": true}\n{}\n'
+    command = [sys.executable, "-m", "nodetally_probes", "nvidia"]
+
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as worker:
+        print(requests, end="", file=worker.stdin, flush=True)
+        messages = list(takewhile(lambda m: m["kind"] != "ended", map(json.loads, worker.stdout)))
+
+    answers = [m for m in messages if m["kind"] == "answered" and not m["failed"]]
+    assert {answer["report"]["identity"]["uuid"] for answer in answers} == uuids
+
+
+def test_a_sound_gpu_is_healthy(start):
+    count = len(smi())
+
+    found = cards(start(), "nvidia").values()
+
+    assert [card["reasons"] for card in found if card["health"] != "healthy"] == []
+    assert len(found) == count
 
 
 def test_after_a_pause_we_hold_no_device_node(start):
