@@ -51,6 +51,8 @@ class Vendor:
     reads_uuids: bool = False
     reads_ranges: bool = False
     index_prefix: str = ""
+    # For an entry that names a partition by way of its card: the card's entry, and the suffix.
+    partition_entry: Callable[[str], tuple[str, str] | None] = lambda entry: None
     # Variables that make the runtime number devices as the probe does.
     index_order: Mapping[str, str] = field(default_factory=dict)
     # Whether a job may ask for a share of a device.

@@ -1,5 +1,6 @@
-"""The one table of vendor facts. Outside it and the probes, no code knows a vendor's name."""
+"""The one table of vendor facts. Outside it and the probes, no code branches on a vendor's name."""
 
+import re
 from collections.abc import Mapping
 
 from nodetally_probes import naming
@@ -19,6 +20,12 @@ def _one_or_two(value: object) -> str:
     if str(value) not in ("1", "2"):
         raise ValueError(f"{value!r} is neither 1 nor 2")
     return str(value)
+
+
+def _mig_entry(entry: str) -> tuple[str, str] | None:
+    """Drivers before 470 name an instance by its card's UUID and two numbers."""
+    found = re.fullmatch(r"MIG-(GPU-.+)/([0-9]+)/([0-9]+)", entry)
+    return (found[1], f"mig{found[2]}.{found[3]}") if found else None
 
 
 def _named(prefix: str, ids: Mapping[str, str]) -> dict[int | tuple[int, int], Model]:
@@ -41,6 +48,7 @@ _TABLE = (
         aliases=naming.nvidia_aliases,
         visibility_variables=("CUDA_VISIBLE_DEVICES",),
         reads_uuids=True,
+        partition_entry=_mig_entry,
         index_order={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
         divisible=True,
         slurm_flags="nvidia_gpu_env",

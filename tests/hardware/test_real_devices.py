@@ -3,6 +3,7 @@
 It allocates 1 GiB on the first NVIDIA GPU and keeps it busy for a while. It changes no setting.
 """
 
+import contextlib
 import csv
 import json
 import os
@@ -11,7 +12,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-from itertools import takewhile
+import time
 from pathlib import Path
 from subprocess import PIPE
 
@@ -144,31 +145,51 @@ def test_metax_cards_are_those_that_mx_smi_lists(start):
         assert any(uuid in line and card["product"] in line for line in lines)
 
 
-@pytest.mark.parametrize("keep_open", [True, False])
-def test_time_of_opening_and_of_a_poll(start, keep_open):
-    count = len(smi())
-    daemon = start(keep_open=keep_open)
-
-    views = [daemon.settled(), *(daemon.after_polls(0) for _ in range(5))]
-
-    first, *later = (1000 * view.probes["nvidia"]["poll_seconds"] for view in views)
-    print(f"\nkeep_open={keep_open}, {count} GPU(s): first poll, with opening, {first:.0f} ms;")
-    print(f"later polls {statistics.median(later):.1f} ms")
-    assert {view.state() for view in views} == {"ok"}
-
-
-def test_a_cautious_worker_reads_the_same_gpus():
-    """After a hang or a crash, NVML is opened in another way, which drivers treat differently."""
-    uuids = smi().keys()
-    requests = '{"vendor": "nvidia", "cautious": true}\n{}\n'
+@contextlib.contextmanager
+def worker():
+    """A worker with no daemon. Yields a function that gives a request's answers and their time."""
     command = [sys.executable, "-m", "nodetally_probes", "nvidia"]
 
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as worker:
-        print(requests, end="", file=worker.stdin, flush=True)
-        messages = list(takewhile(lambda m: m["kind"] != "ended", map(json.loads, worker.stdout)))
+    def ask(**request):
+        began = time.perf_counter()
+        print(json.dumps(request), file=process.stdin, flush=True)
+        messages = []
+        for line in process.stdout:
+            messages.append(json.loads(line))
+            if messages[-1]["kind"] in ("opened", "ended"):
+                return messages, 1000 * (time.perf_counter() - began)
+        pytest.fail(f"the worker has ended: {messages}")
 
-    answers = [m for m in messages if m["kind"] == "answered" and not m["failed"]]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+        yield ask
+
+
+@pytest.mark.parametrize("cautious", [False, True])
+def test_a_worker_reads_every_gpu_however_it_opens_the_library(cautious):
+    """It is cautious after a hang or a crash, which drivers treat in different ways."""
+    uuids = smi().keys()
+
+    with worker() as ask:
+        _, opening = ask(vendor="nvidia", cautious=cautious)
+        polls = [ask() for _ in range(13)]
+
+    first, *later = (milliseconds for _, milliseconds in polls)
+    print(f"\n{len(uuids)} GPU(s), {cautious=}: a worker opens in {opening:.0f} ms;")
+    print(f"its first poll takes {first:.1f} ms, and later ones {statistics.median(later):.1f} ms")
+    answers = [m for m in polls[-1][0] if m["kind"] == "answered" and not m["failed"]]
     assert {answer["report"]["identity"]["uuid"] for answer in answers} == uuids
+
+
+def test_time_of_a_poll_without_keep_open(start):
+    smi()
+    daemon = start(keep_open=False)
+    daemon.settled()
+
+    views = [daemon.after_polls(0) for _ in range(5)]
+
+    seconds = statistics.median(view.probes["nvidia"]["poll_seconds"] for view in views)
+    print(f"\nwithout keep_open, a poll takes {1000 * seconds:.0f} ms")
+    assert {view.state() for view in views} == {"ok"}
 
 
 def test_a_sound_gpu_is_healthy(start):

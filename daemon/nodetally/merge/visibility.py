@@ -1,7 +1,7 @@
 """`CUDA_VISIBLE_DEVICES` and its kin, read as the runtimes read them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodetally.merge.devices import withhold
@@ -17,7 +17,7 @@ def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[
         vendor, own = VENDORS[probe], [device for device in devices if device.probe == probe]
         names = [name for name in vendor.visibility_variables if name in environ]
         for name in names if vendor.masks_nest else names[:1]:
-            shown, remark = visible(_entries(environ[name], vendor), own)
+            shown, remark = _visible(environ[name], own, vendor)
             detail = f"{name}={environ[name][:200]}{remark}"
             hidden |= {
                 d.id: detail for d in own if d.in_capacity and not {d.id, d.parent} & {*shown}
@@ -34,14 +34,14 @@ def _entries(mask: str, vendor: Vendor) -> Iterator[str]:
             yield entry
 
 
-def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[list[str], str]:
+def _visible(mask: str, devices: Sequence[Device], vendor: Vendor) -> tuple[list[str], str]:
     """The ids that a mask names, and a remark if part of it was dropped.
 
     The list ends at the first entry that names no device, and a repeated entry voids it.
     """
     shown: list[str] = []
-    for entry in entries:
-        matches = _resolve(entry, devices)
+    for entry in _entries(mask, vendor):
+        matches = _resolve(entry, devices, vendor)
         if len(matches) != 1:
             deliberate = entry in ("", "-1", "NoDevFiles")
             return (
@@ -54,12 +54,11 @@ def visible(entries: Iterable[str], devices: Sequence[Device]) -> tuple[list[str
     return shown, ""
 
 
-def _resolve(entry: str, devices: Sequence[Device]) -> list[str]:
+def _resolve(entry: str, devices: Sequence[Device], vendor: Vendor) -> list[str]:
     if re.fullmatch(r"[0-9]{1,9}", entry):
         return [device.id for device in devices if device.index == int(entry)]
-    # Drivers before 470 name an instance by its card's UUID and two numbers.
-    if old_form := re.fullmatch(r"MIG-(GPU-.+)/([0-9]+)/([0-9]+)", entry):
-        ids = {f"{card}-mig{old_form[2]}.{old_form[3]}" for card in _resolve(old_form[1], devices)}
+    if part := vendor.partition_entry(entry):
+        ids = {f"{card}-{part[1]}" for card in _resolve(part[0], devices, vendor)}
         return [device.id for device in devices if device.id in ids]
     prefix = entry.lower()
     return [d.id for d in devices if prefix and (d.uuid or "").lower().startswith(prefix)]
