@@ -63,6 +63,7 @@ async def _run(
         with without_collection():
             from nodetally.web.server import serve_http
 
+        tally.start_clock()
         tasks.create_task(serve_http(tally, listener, tls, stopping))
         _log.info("nodetally %s is listening on %s://%s", __version__, settings.scheme, address)
         if "NOTIFY_SOCKET" in os.environ:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -29,7 +30,8 @@ class Tally:
         self.settings = settings
         self._vendors = SIMULATED_VENDORS if settings.demo else tuple(VENDORS)
         self.ledger = Ledger(settings, environ, self._vendors, writable=owner)
-        self._started_at = self._heartbeat = time.monotonic()
+        self._heartbeat = time.monotonic()
+        self._waiting_until = math.inf
         self._supervisors: dict[str, Supervisor] = {}
         self._pause_changed = asyncio.Event()
         # Set once the first workers have been started.
@@ -38,11 +40,15 @@ class Tally:
     def node(self) -> Node | None:
         """The node, once every vendor has answered or one deadline has passed."""
         node = self.ledger.node()
-        waited = time.monotonic() >= self._started_at + self.settings.deadline
+        waited = time.monotonic() >= self._waiting_until
         if node and (waited or all(p.state is not ProbeState.STARTING for p in node.probes)):
-            self._started_at = -self.settings.deadline
+            self._waiting_until = -math.inf
             return node
         return None
+
+    def start_clock(self) -> None:
+        """Give the vendors one deadline from now, before `node` goes on without the slow ones."""
+        self._waiting_until = time.monotonic() + self.settings.deadline
 
     def is_alive(self) -> bool:
         """Whether the loop is turning. It never waits for a vendor, so no device can stop it."""

@@ -42,7 +42,7 @@ def _address_of(device_file: str) -> str | None:
     """Sysfs does not link a chip to the bus, and large instances do not number them in order."""
     try:
         # Opened for writing alone, the file attaches no process and only answers questions.
-        with open(os.open(device_file, os.O_WRONLY | os.O_NONBLOCK), "wb") as file:
+        with open(os.open(device_file, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as file:
             answer = fcntl.ioctl(file, _ASK_ADDRESS, bytes(_ADDRESS.size))
     except OSError:
         return None

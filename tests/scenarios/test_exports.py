@@ -111,10 +111,13 @@ def test_a_devices_name_stays_text_in_a_shell_and_in_a_feature_file(host, cli):
 def test_kuberay_gets_labels_as_a_field_of_the_group(host, cli):
     host.add_nvidia()
 
-    parameters, labels = cli("export", "ray", "--format=kuberay").stdout.split("\nlabels:\n")
+    parameters, labels = cli("export", "ray", "--format=kuberay-group").stdout.split("\nlabels:\n")
+    older = cli("export", "ray", "--format=kuberay")
 
     assert "labels" not in parameters
     assert '  "ray.io/accelerator-type": "H100"' in labels.splitlines()
+    assert "\n  labels: " in older.stdout
+    assert "kuberay-group" in older.stderr
 
 
 def test_a_memory_limit_says_what_ray_adds_to_it(host, ray):

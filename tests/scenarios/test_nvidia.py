@@ -93,10 +93,23 @@ def test_what_should_never_change_is_neither_stuck_nor_lent_to_another_card(host
 
     gpu.set(name="NVIDIA H200")
     daemon.until(lambda view: view[gpu]["type"] == "H200")
-    gpu.set(name="NVIDIA L4", uuid=(other := host.new_uuid("GPU")))
+    gpu.set(name="NVIDIA L4", max_generation=4, uuid=(other := host.new_uuid("GPU")))
 
     view = daemon.until(lambda view: view[gpu]["uuid"] == other)
-    assert view[gpu]["type"] == "L4"
+    assert (view[gpu]["type"], view[gpu]["readings"]["pcie_link_generation_max"]) == ("L4", 4)
+
+
+@pytest.mark.parametrize(("code", "reason"), [(999, "read_failed"), (4, "access_denied")])
+def test_what_is_remembered_of_a_gpu_is_no_sign_of_life(host, serve, code, reason):
+    bad, _ = host.add_nvidia(2)
+    daemon = serve(interval="500ms")
+    daemon.settled()
+    for spared in ("HandleByIndex_v2", "UUID", "MinorNumber", "MigMode"):
+        bad.fail("none", f"nvmlDeviceGet{spared}")
+
+    bad.fail(code)
+
+    assert daemon.after_polls(1).codes(bad) == [reason]
 
 
 @pytest.mark.parametrize("code", [3, 4, 13, 21, 27, 999])

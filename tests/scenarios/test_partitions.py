@@ -141,8 +141,11 @@ def test_links_and_the_fabric_clique_are_reported(host, show):
     assert show()[alone]["fabric_clique"] is None
 
 
-def test_links_to_a_split_card_are_no_fault(host, show):
+def test_links_to_a_split_card_are_no_fault_while_it_is_there(host, serve):
     whole, split = host.add_nvidia(2, field91=18, links_down=0b111111)
     split.split({0: "1g.10gb"})
+    daemon = serve()
 
-    assert show()[whole]["health"] == "healthy"
+    assert daemon.settled()[whole]["health"] == "healthy"
+    split.unplug()
+    daemon.until(lambda view: view.codes(whole) == ["link_down"])

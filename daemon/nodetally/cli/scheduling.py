@@ -59,7 +59,7 @@ def fit(
 def export_ray(
     loaded: Loaded,
     format: Annotated[
-        ray.Format, typer.Option(help="Arguments, their variables, both, or `rayStartParams`.")
+        ray.Format, typer.Option(help="Arguments, their variables, both, or KubeRay's fields.")
     ] = ray.Format.SHELL,
     vendor: Vendor = None,
     type: Type = None,

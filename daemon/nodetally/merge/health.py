@@ -92,8 +92,8 @@ def judge(
 
 def excuses(vendor: Vendor, cards: Sequence[Card]) -> tuple[str, ...]:
     """The reason codes that are no fault, given how the vendor's cards are set up."""
-    cut = vendor.splitting_cuts_links and any(c.description.partitions is not None for c in cards)
-    return (Finding.LINK_DOWN,) if cut else ()
+    split = any(card.sighting and card.description.partitions is not None for card in cards)
+    return (Finding.LINK_DOWN,) if split and vendor.splitting_cuts_links else ()
 
 
 def findings(report: DeviceReport) -> Iterator[Charge]:

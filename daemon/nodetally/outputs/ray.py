@@ -28,6 +28,7 @@ class Format(StrEnum):
     ENV = "env"
     JSON = "json"
     KUBERAY = "kuberay"
+    KUBERAY_GROUP = "kuberay-group"
 
 
 @dataclass
@@ -150,15 +151,19 @@ def render(ray: RayNode, format: Format) -> Export:
                 f"these arguments are right only with {' '.join(variables)} (--format env)"
             )
         return Export(shlex.join(ray.arguments()) + "\n", notes)
-    return Export(_for_kuberay(ray), notes)
+    if format is Format.KUBERAY and ray.labels:
+        notes.append("KubeRay 1.5 and later refuse these labels; use --format kuberay-group")
+    return Export(_for_kuberay(ray, labels_apart=format is Format.KUBERAY_GROUP), notes)
 
 
-def _for_kuberay(ray: RayNode) -> str:
+def _for_kuberay(ray: RayNode, labels_apart: bool) -> str:
     """A group's fields. A JSON string is a YAML string too."""
-    # KubeRay pastes each parameter into a shell command, and refuses labels among them.
-    parameters = {flag: shlex.quote(v) for flag, v in ray.parameters().items() if flag != "labels"}
+    # KubeRay pastes each parameter into a shell command.
+    parameters = {flag: shlex.quote(value) for flag, value in ray.parameters().items()}
+    if labels_apart:
+        parameters.pop("labels", None)
     lines = ["rayStartParams:", *(f"  {flag}: {json.dumps(v)}" for flag, v in parameters.items())]
-    if ray.labels:
+    if labels_apart and ray.labels:
         lines.append("labels:")
         lines += [f"  {json.dumps(key)}: {json.dumps(v)}" for key, v in ray.labels.items()]
     if ray.env:

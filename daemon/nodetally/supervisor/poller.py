@@ -157,9 +157,7 @@ class Poller:
     async def _open(self) -> Worker:
         cautious = self._options.cautious or bool(self._suspects.conditions())
         options = replace(self._options, cautious=cautious)
-        worker = await self._crew.open(options, self._settings.init_deadline)
-        self._options = replace(self._options, cautious=False)
-        return worker
+        return await self._crew.open(options, self._settings.init_deadline)
 
     async def _poll(self, bus: tuple[Function, ...]) -> None:
         self._hand_over()

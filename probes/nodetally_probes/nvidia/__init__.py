@@ -124,6 +124,9 @@ class _Nvml:
         links = fabric.read(gpu, identity, fields.get(fabric.LINK_COUNT) if whole else 0)
         readings |= own.readings
         readings["links_up"] = links.links_up
+        # Only now, since a remembered value is no sign of life.
+        if options.sensors:
+            readings["pcie_link_generation_max"] = gpu.fixed(Gpu.get, "GetMaxPcieLinkGeneration")
         link = gpu.fixed(_pcie_link, self._root, identity.pci_address)
         readings |= link.widths(gpu.get("GetCurrPcieLinkWidth"))
         processes = sensors.processes(gpu) if options.processes and whole else None

@@ -34,11 +34,11 @@ _RECOVERY_ACTIONS = {
     6: Condition(Finding.RESET_REQUIRED, "recovery action: bus reset"),
     7: Condition(Finding.REBOOT_REQUIRED, "recovery action: reboot the system"),
 }
-# The queries behind the findings that take a device out.
+# The queries behind the findings that must outlast a failed query.
 _SOURCES = {
     "GetFieldValues": (Finding.RESET_REQUIRED, Finding.REBOOT_REQUIRED),
     "GetRemappedRows": (Finding.REMAP_FAILED, Finding.REMAP_PENDING),
-    "GetGpuFabricInfo": (Finding.FABRIC_NOT_READY,),
+    "GetGpuFabricInfo": (Finding.FABRIC_NOT_READY, Finding.FABRIC_DEGRADED),
 }
 
 

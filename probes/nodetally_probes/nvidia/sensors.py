@@ -42,7 +42,6 @@ def read(gpu: Gpu, fields: dict[int, Any]) -> dict[str, Any]:
         "clock_hertz": scaled(gpu.get("GetClockInfo", _SM_CLOCK), times=10**6),
         "memory_clock_hertz": scaled(gpu.get("GetClockInfo", _MEMORY_CLOCK), times=10**6),
         "pcie_link_generation": gpu.get("GetCurrPcieLinkGeneration"),
-        "pcie_link_generation_max": gpu.fixed(Gpu.get, "GetMaxPcieLinkGeneration"),
         "persistence_mode": gpu.get("GetPersistenceMode"),
         "pcie_replays": fields.get(_PCIE_REPLAYS),
     }
