@@ -33,7 +33,7 @@ class Rule(NamedTuple):
 
 _RESET = "Drain the device, run `nodetally pause`, reset the device, then run `nodetally resume`."
 _RESET_AND_CLEAR = (
-    "Reboot the node; or reset the device during a `nodetally pause`, then run `nodetally clear`."
+    "Reboot the node; or reset the device in a `nodetally pause`, then run `nodetally clear ID`."
 )
 _READ = "when the device says so"
 _ANSWERS = "when it answers again"
@@ -46,7 +46,7 @@ RULES: Mapping[str, Rule] = {
     "missing": Rule(
         Effect.MISSING,
         "The card has disappeared",
-        "Check its seating and power. If it was removed on purpose, run `nodetally clear`.",
+        "Check its seating and power. If it was removed on purpose, run `nodetally clear ID`.",
         "when it is back, or with `nodetally clear`",
     ),
     "not_listed": Rule(
@@ -340,5 +340,5 @@ def default_rule(code: str) -> Rule | None:
 def rule_for(code: str, overrides: Mapping[str, str]) -> Rule:
     """The rule in force, given the `[policy]` settings."""
     # A code that another release stored is still a fault.
-    rule = default_rule(code) or Rule(Effect.UNHEALTHY, code, "Run `nodetally clear`.", _LATCHED)
+    rule = default_rule(code) or Rule(Effect.UNHEALTHY, code, "Run `nodetally clear ID`.", _LATCHED)
     return rule._replace(effect=Effect[overrides[code].upper()]) if code in overrides else rule

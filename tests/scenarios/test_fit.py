@@ -93,6 +93,18 @@ def test_the_route_answers_and_refuses_what_no_node_could_meet(host, serve):
         assert (response.status_code, cause in response.json()["detail"]) == (422, True)
 
 
+def test_a_mistyped_parameter_gets_no_answer_to_another_question(host, serve):
+    host.add_nvidia()
+    daemon = serve()
+    daemon.settled()
+
+    for query, meant in [("fit?mem=500Gi", "memory"), ("exports/ray?vendr=amd", "vendor")]:
+        response = daemon.get(f"/v1/{query}")
+        assert response.status_code == 422
+        assert f"did you mean {meant}?" in response.json()["detail"]
+    assert daemon.get("/v1/fit?_=1700000000").json()["fits"]
+
+
 def test_cards_on_two_numa_nodes_come_before_slices_on_one(host, fit):
     cards = [host.add_nvidia(pci={"numa_node": node})[0] for node in (0, 1)]
     host.add_nvidia()[0].split({0: "1g.10gb", 1: "1g.10gb"})

@@ -45,6 +45,28 @@ def test_a_cordon_needs_no_daemon_and_follows_its_card(host, cli, show):
     assert show().gpus == (2, 2)
 
 
+def test_a_device_that_is_withheld_says_so_before_its_milder_troubles(host, cli, show):
+    hot, _ = host.add_nvidia(2, throttle=0x40)
+    masked = {"CUDA_VISIBLE_DEVICES": "1"}
+    assert f"{hot.id} degraded (thermal_slowdown)" in cli("check", env=masked).stdout
+
+    cli("cordon", hot.id)
+
+    assert show().codes(hot) == ["cordoned", "thermal_slowdown"]
+    assert f"{hot.id} is left out: Cordoned" in cli("export", "ray").stderr
+
+
+def test_a_command_that_reaches_a_demo_by_mistake_says_so(host, serve, cli):
+    serve().stop()
+    demo = serve(demo=True)
+    device = demo.settled().devices[0]["id"]
+    assert cli("cordon", device, "--demo").exit_code == 0
+
+    for command in ("cordon", "uncordon"):
+        result = cli(command, device, "--url", demo.url)
+        assert (result.exit_code, "add --demo" in result.stderr) == (3, True)
+
+
 def test_a_cordoned_node_offers_nothing(host, serve, cli):
     (gpu,) = host.add_nvidia()
     daemon = serve()

@@ -56,7 +56,7 @@ def uncordon(
 ) -> None:
     """Offer a device, or the node, again."""
     desk = _Desk(loaded, url)
-    cordons = marks.read(desk.folder).of("cordon")
+    cordons = desk.read("cordon")
     # By its own words first: the device that a cordon names may be long gone.
     chosen = [m for m in cordons if everything or (target and target in (m.device, m.uuid))]
     if not chosen and not everything:
@@ -119,7 +119,7 @@ def pause(
 def resume(loaded: Loaded, url: Url = None) -> None:
     """End a pause."""
     desk = _Desk(loaded, url)
-    desk.remove(marks.read(desk.folder).of("pause"))
+    desk.remove(desk.read("pause"))
     if desk.node:
         desk.wait_for(lambda node: all(p.state is not ProbeState.PAUSED for p in node.probes))
     desk.report("resumed")
@@ -171,10 +171,15 @@ class _Desk:
             raise self.other_folder()
         return node
 
-    def remove(self, chosen: Sequence[Mark]) -> None:
-        """Take marks away, once it is clear that the daemon's marks are this folder's."""
-        if self.node and set(self.node.marks) != marks.read(self.folder).files.keys():
+    def read(self, action: str) -> list[Mark]:
+        """The marks of one kind, once it is clear that the daemon's marks are this folder's."""
+        found = marks.read(self.folder)
+        if self.node and set(self.node.marks) != found.files.keys():
             raise self.other_folder()
+        return found.of(action)
+
+    def remove(self, chosen: Sequence[Mark]) -> None:
+        """Take marks away."""
         for mark in chosen:
             self._change(partial(marks.remove, self.folder, mark))
         if self.node:
@@ -189,10 +194,10 @@ class _Desk:
 
     def other_folder(self) -> CannotTellError:
         """The error for a daemon that does not see our marks."""
-        return CannotTellError(
-            f"the daemon at {self._source.url} does not read {self.folder}; "
-            "give its --state-dir, as a user who may write there"
-        )
+        demo = self.node and self.node.resources.simulated and not self._source.settings.demo
+        step = "add --demo" if demo else "give its --state-dir, as a user who may write there"
+        where = f"the {'demo' if demo else 'daemon'} at {self._source.url}"
+        return CannotTellError(f"{where} does not read {self.folder}; {step}")
 
     def report(self, done: str) -> None:
         """Say what was done, unless a daemon could not confirm it."""

@@ -121,7 +121,9 @@ def withhold(device: Device, code: str, detail: str) -> Device:
     if device.has_reason(code):
         return device
     reason = _reason(Charge(code, detail), policy.RULES[code])
-    return replace(device, allocatable=False, reasons=(*device.reasons, reason))
+    # The gravest comes first, and none is grave while the device is still on offer.
+    reasons = (reason, *device.reasons) if device.allocatable else (*device.reasons, reason)
+    return replace(device, allocatable=False, reasons=reasons)
 
 
 def _type(product: str | None, vendor: Vendor, settings: Settings) -> str | None:

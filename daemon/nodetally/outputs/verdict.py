@@ -102,7 +102,8 @@ def _with_reason(text: str, reason: str) -> str:
 
 
 def _name(device: Device) -> str:
-    return f"{device.id} {device.health} ({device.reasons[0].code})"
+    cause = next((r for r in device.reasons if r.code != "masked"), device.reasons[0])
+    return f"{device.id} {device.health} ({cause.code})"
 
 
 def _check(node: Node, status: Status, word: str, items: list[str]) -> Check:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import FastAPI, Query, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 
 from nodetally import wire
 from nodetally.model import Node
 from nodetally.outputs import kubernetes, ray, slurm
 from nodetally.outputs.choice import Ids
 from nodetally.outputs.fit import Demand, Fit, fit
-from nodetally.outputs.verdict import Export
+from nodetally.outputs.verdict import Export, RefusedError
+from nodetally.text import closest
 from nodetally.web.problems import documented
 
 _ERRORS = documented(e422="No node could answer this.", e503="A probe cannot tell.")
@@ -22,13 +24,23 @@ _TEXT_OR_JSON: dict[int | str, dict[str, Any]] = {
 _Name = Annotated[str | None, Query(max_length=200)]
 
 
+async def _refuse_slips(request: Request) -> None:
+    """`mem=500Gi` must not get a yes. A name that is like none of ours is a client's own."""
+    known = [parameter.name for parameter in request.scope["route"].dependant.query_params]
+    for name in request.query_params.keys() - known:
+        if meant := closest(name, known):
+            raise RefusedError(f"{name}: unknown parameter; did you mean {meant}?")
+
+
 def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Response]) -> None:
     """`node` gives the current node, or raises; `reply` makes a response of bytes."""
+
+    get = partial(app.get, dependencies=[Depends(_refuse_slips)])
 
     def send(export: Export) -> Response:
         return reply(export.text.encode(), "application/json" if export.is_json else "text/plain")
 
-    @app.get("/v1/fit", response_model=Fit, responses=_ERRORS)
+    @get("/v1/fit", response_model=Fit, responses=_ERRORS)
     async def fit_job(
         count: Annotated[str, Query(description="Devices, or a share of one: 2, 0.4, 400m.")] = "1",
         type: Annotated[list[str], Query(description="Any of these.", max_length=64)] = [],  # noqa: B006
@@ -41,7 +53,7 @@ def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Resp
         demand = Demand.parse(count, resource, type, vendor, memory)
         return reply(wire.dump(fit(node(), demand, ids)))
 
-    @app.get("/v1/exports/ray", responses=_TEXT_OR_JSON)
+    @get("/v1/exports/ray", responses=_TEXT_OR_JSON)
     async def export_ray(
         format: ray.Format = ray.Format.SHELL,
         vendor: _Name = None,
@@ -51,12 +63,12 @@ def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Resp
         """What `nodetally export ray` prints."""
         return send(ray.render(ray.plan(node(), vendor, type, ids), format))
 
-    @app.get("/v1/exports/kubernetes", responses=_TEXT_OR_JSON)
+    @get("/v1/exports/kubernetes", responses=_TEXT_OR_JSON)
     async def export_kubernetes(format: kubernetes.Format = kubernetes.Format.NFD) -> Response:
         """What `nodetally export kubernetes` prints."""
         return send(kubernetes.render(node(), format, datetime.now(UTC)))
 
-    @app.get("/v1/exports/slurm", responses=_TEXT_OR_JSON)
+    @get("/v1/exports/slurm", responses=_TEXT_OR_JSON)
     async def export_slurm(
         format: slurm.Format = slurm.Format.CONF,
         vendor: _Name = None,
