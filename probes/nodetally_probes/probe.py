@@ -7,7 +7,7 @@ library down on the way out. Deadlines, retries and logging belong to the superv
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from nodetally_probes.report import DeviceEvent, DeviceReport, Identity, Listing
 
@@ -50,3 +50,11 @@ class Probe(Protocol):
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
         """Read one device."""
+
+
+@runtime_checkable
+class Library(Probe, Protocol):
+    """Unlike sysfs, a library numbers its devices, and wakes one to give its name."""
+
+    def slots(self) -> tuple[str, ...]:
+        """The listing's slots alone, which are asked for again as a round ends."""

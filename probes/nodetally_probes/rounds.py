@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from nodetally_probes import pci, protocol
-from nodetally_probes.probe import Probe
+from nodetally_probes.probe import Library, Probe
 from nodetally_probes.processes import with_owners
 from nodetally_probes.report import (
     Condition,
@@ -37,14 +37,12 @@ class Rounds:
         root: Path,
         send: Callable[[protocol.Message], None],
         stopping: threading.Event,
-        has_library: bool,
     ) -> None:
-        """A library numbers its devices, and wakes one to give its name; sysfs does neither."""
         self._probe = probe
         self._root = root
         self._send = send
         self._stopping = stopping
-        self._has_library = has_library
+        self._recount = probe.slots if isinstance(probe, Library) else None
         self._threads = Threads()
         self._renumbered = False
         self._slots: tuple[str, ...] = ()
@@ -75,7 +73,7 @@ class Rounds:
             self._send(protocol.Ended(self._renumbered))
 
     def _check_numbering(self) -> None:
-        if self._has_library and self._probe.listing().slots != self._slots:
+        if self._recount and self._recount() != self._slots:
             self._renumbered = True
 
     def _read_all(self, pending: deque[str], poll: protocol.Poll) -> None:
@@ -129,19 +127,19 @@ class Rounds:
 
     def _read(self, slot: str) -> DeviceReport:
         # A device with a fault is read even so: dozing off must not clear it.
-        may_sleep = self._was_fine.get(slot, not self._has_library)
+        may_sleep = self._was_fine.get(slot, self._recount is None)
         known = self._identities.get(slot)
         if may_sleep and known and self._asleep(known):
             return DeviceReport(known, conditions=(Condition(Finding.ASLEEP),))
         self._was_fine[slot] = False
         identity = self._identities[slot] = self._probe.identify(slot)
-        if identity.contradicts(known):
-            self._renumbered = True
-        if identity != known:
+        if identity is not known and identity != known:
+            if identity.contradicts(known):
+                self._renumbered = True
             self._send(protocol.Identified(slot, identity))
-        if may_sleep and identity != known and self._asleep(identity):
-            self._was_fine[slot] = True
-            return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
+            if may_sleep and self._asleep(identity):
+                self._was_fine[slot] = True
+                return DeviceReport(identity, conditions=(Condition(Finding.ASLEEP),))
         report = with_owners(self._probe.read(slot, identity), self._root)
         self._was_fine[slot] = not report.unchecked and all(
             condition.finding is Finding.BUS_ONLY for condition in report.conditions

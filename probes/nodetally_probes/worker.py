@@ -40,7 +40,7 @@ def run(vendor: str, output: BinaryIO) -> None:
         module = importlib.import_module(f"nodetally_probes.{name}")
         with module.opened(options, lambda event: send(protocol.Announced(event))) as probe:
             send(protocol.Opened())
-            rounds = Rounds(probe, options.root, send, stopping, VENDORS[vendor].has_library)
+            rounds = Rounds(probe, options.root, send, stopping)
             for line in sys.stdin:
                 rounds.run(protocol.Poll(**json.loads(line)))
     except ProbeError as error:

@@ -63,11 +63,19 @@ class Fine:
     simulated: bool
 
 
-class _Direct(APIRoute):
-    """For a handler that takes the request alone. Looking for more is a quarter of a scrape."""
+class _Quick(APIRoute):
+    """With no query there are no parameters, and FastAPI's search for them is a quarter of a call.
+
+    The handler must take the request first, and have defaults for the rest.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
+        usual = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            return await (usual if request.scope["query_string"] else self.endpoint)(request)
+
+        return handle
 
 
 def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
@@ -99,7 +107,10 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
             raise CannotTellError(_STARTING)
         return node
 
-    @app.get(
+    def quick(path: str, **options: Any) -> Callable[[Any], None]:
+        return partial(app.router.add_api_route, path, route_class_override=_Quick, **options)
+
+    @quick(
         "/v1/resources",
         response_model=ResourceMap,
         responses={
@@ -134,25 +145,17 @@ def create_app(tally: Tally, watch: MapWatch) -> FastAPI:
 
         return cache.get(node, (id(rows), modern, zipped), render)
 
-    scraped = partial(
-        app.router.add_api_route,
-        route_class_override=_Direct,
-        response_class=PlainTextResponse,
-        responses=starting,
-    )
-
+    @quick("/metrics", response_class=PlainTextResponse, responses=starting)
     async def prometheus_metrics(request: Request) -> Response:
         """Metrics, as Prometheus text or OpenMetrics. Until the first poll, only the probes'."""
         if node := tally.node():
             return scrape(request, node, metrics.ROWS)
         return scrape(request, known(tally.ledger.node()), metrics.PROBE_ROWS)
 
+    @quick("/metrics/dcgm", response_class=PlainTextResponse, responses=starting)
     async def dcgm_metrics(request: Request) -> Response:
         """The readings under dcgm-exporter's names, for every vendor."""
         return scrape(request, known(tally.node()), dcgm.ROWS)
-
-    scraped("/metrics", prometheus_metrics)
-    scraped("/metrics/dcgm", dcgm_metrics)
 
     @app.get("/", response_class=HTMLResponse)
     async def status_page() -> Response:

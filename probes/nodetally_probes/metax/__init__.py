@@ -100,15 +100,18 @@ class _Mxsml:
         self._this_round: dict[int, tuple[str, DeviceReport]] = {}
         self._ecc: dict[int, tuple[float, dict[str, Any]]] = {}
 
-    def listing(self) -> Listing:
+    def slots(self) -> tuple[str, ...]:
         count = _whole(self._api, "mxSmlExDeviceGetCount")
         if not 0 <= count <= MAX_SLOTS:
             raise ProbeError(ProbeState.FAILED, f"libmxsml claims {count} devices")
         if count != len(self._slots):
             self._slots, self._base_ids = tuple(map(str, range(count))), {}
+        return self._slots
+
+    def listing(self) -> Listing:
         self._this_round = {}
         return Listing(
-            self._slots,
+            self.slots(),
             driver_version=native.text(self._optional("mxSmlExSystemGetDriverVersion")),
             runtime_version=native.text(base.string(self._library, "mxSmlGetMacaVersion")),
             library=self._path,

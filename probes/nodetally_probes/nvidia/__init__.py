@@ -73,18 +73,22 @@ class _Nvml:
         # By slot: whose memo it is, and for how many polls it has been used.
         self._memos: dict[str, tuple[object, int, dict[object, Any]]] = {}
 
-    def listing(self) -> Listing:
+    def slots(self) -> tuple[str, ...]:
         try:
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             raise _explain(error, self._options) from None
         if count > MAX_SLOTS:
             raise ProbeError(ProbeState.FAILED, f"NVML claims {count} GPUs")
+        return tuple(map(str, range(count)))
+
+    def listing(self) -> Listing:
+        slots = self.slots()
         cuda = optional("nvmlSystemGetCudaDriverVersion_v2") or optional(
             "nvmlSystemGetCudaDriverVersion"
         )
         return Listing(
-            slots=tuple(map(str, range(count))),
+            slots=slots,
             driver_version=native.text(optional("nvmlSystemGetDriverVersion")),
             runtime_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda and cuda > 0 else None,
             library=self._library,

@@ -59,7 +59,8 @@ class EventWatcher:
                 event = pynvml.nvmlEventSetWait(self._set, _WAIT_MILLISECONDS)
             except pynvml.NVMLError:
                 # Mostly the time is up. But a lost GPU makes the wait fail at once: do not spin.
-                self._closing.wait(began + _LEAST_SECONDS - time.monotonic())
+                if time.monotonic() - began < _LEAST_SECONDS:
+                    self._closing.wait(_LEAST_SECONDS)
                 continue
             xid = event.eventType == _XID
             code = f"xid_{event.eventData}" if xid else _OTHER_CODES.get(event.eventType)
