@@ -1,7 +1,6 @@
 """When one vendor is polled: on the interval, after a failure, or when its hardware appears."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -139,6 +138,11 @@ class Supervisor:
         await self._rest(retry if self._outlook().may_appear_unseen else None)
 
     async def _rest(self, seconds: float | None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._changed.wait()
+        # A timer, since `asyncio.timeout` would raise and catch two exceptions in every poll.
+        loop = asyncio.get_running_loop()
+        timer = None if seconds is None else loop.call_later(seconds, self._changed.set)
+        try:
+            await self._changed.wait()
+        finally:
+            if timer:
+                timer.cancel()
