@@ -68,20 +68,24 @@ class Rounds:
         self._read_all(deque(wanted), poll)
         if self._failure:
             raise self._failure
-        if not self._stopping.is_set():
-            self._check_numbering()
-            self._send(protocol.Ended(self._renumbered))
+        if not self._stopping.is_set() and self._numbering_holds():
+            self._send(protocol.Ended())
 
-    def _check_numbering(self) -> None:
-        if self._recount and self._recount() != self._slots:
-            self._renumbered = True
+    def _numbering_holds(self) -> bool:
+        if not self._renumbered and self._recount and self._recount() != self._slots:
+            self._void_round()
+        return not self._renumbered
+
+    def _void_round(self) -> None:
+        """Say so at once: if a device is hung, the daemon may never hear the round's end."""
+        self._renumbered = True
+        self._send(protocol.Ended(renumbered=True))
 
     def _read_all(self, pending: deque[str], poll: protocol.Poll) -> None:
         usual = sorted(self._durations)[len(self._durations) // 2] if self._durations else 0
         patience = min(max(2 * usual, _LEAST_PATIENCE_SECONDS), _MOST_PATIENCE_SECONDS)
         self._answered, self._unanswered, self._durations = deque(), set(pending), []
-        drain = partial(self._drain, pending)
-        readers = [self._threads.start(drain)]
+        readers = [self._threads.start(partial(self._drain, pending, beside_stall=False))]
         repeat_at = time.monotonic() + poll.repeat_after
         while readers := [reader for reader in readers if not reader.is_set()]:
             waiting = len(pending)
@@ -95,9 +99,11 @@ class Rounds:
                 repeat_at = time.monotonic() + poll.repeat_after
                 pending.extend(self._answered.popleft() for _ in range(len(self._answered)))
             if pending and poll.overlap:
-                readers.append(self._threads.start(drain))
+                readers.append(
+                    self._threads.start(partial(self._drain, pending, beside_stall=True))
+                )
 
-    def _drain(self, pending: deque[str]) -> None:
+    def _drain(self, pending: deque[str], beside_stall: bool) -> None:
         while not (self._stopping.is_set() or self._failure or self._renumbered):
             try:
                 slot = pending.popleft()
@@ -106,6 +112,9 @@ class Rounds:
             self._send(protocol.Began(slot))
             began = time.monotonic()
             try:
+                # A round with a stall lasts long, and may never reach the check at its end.
+                if beside_stall and not self._numbering_holds():
+                    return
                 self._send(protocol.Answered(slot, self._read(slot)))
                 self._durations.append(time.monotonic() - began)
                 self._answered.append(slot)
@@ -121,7 +130,7 @@ class Rounds:
     def _send_failure(self, slot: str, condition: Condition) -> None:
         # When a card leaves the list, the last index fails though its device is well.
         with contextlib.suppress(ProbeError):
-            self._check_numbering()
+            self._numbering_holds()
         report = DeviceReport(self._identities.get(slot, Identity()), conditions=(condition,))
         self._send(protocol.Answered(slot, report, failed=True))
 
@@ -135,7 +144,7 @@ class Rounds:
         identity = self._identities[slot] = self._probe.identify(slot)
         if identity is not known and identity != known:
             if identity.contradicts(known):
-                self._renumbered = True
+                self._void_round()
             self._send(protocol.Identified(slot, identity))
             if may_sleep and self._asleep(identity):
                 self._was_fine[slot] = True

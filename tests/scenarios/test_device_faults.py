@@ -145,6 +145,20 @@ def test_a_suspect_stays_out_when_indexes_shift(host, serve):
     assert view[bad]["uuid"] == bad.uuid
 
 
+def test_indexes_that_shift_during_a_hang_cost_no_good_device(host, serve):
+    first, late, bad, last = host.add_nvidia(4, traced=1)
+    late.unplug()
+    daemon = serve(deadline=3)
+    daemon.settled()
+    bad.fail("hang", "nvmlDeviceGetHandleByIndex_v2")
+    seen = len(host.nvml.calls("attach"))
+    eventually(lambda: len(host.nvml.calls("attach")) >= seen + 4)
+
+    late.plug()
+
+    daemon.until(lambda view: view.offered == ids([first, late, last]), all_offered([first, last]))
+
+
 def test_a_worker_killed_from_outside_costs_no_device(host, serve):
     gpus = host.add_nvidia(4)
     host.nvml.set(delay_us=500)
