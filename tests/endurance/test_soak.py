@@ -46,7 +46,6 @@ def test_memory_descriptors_and_processes_stay_flat(host, serve):
     before, *_, after = course
     failures = daemon.view().probes["metax"]["polls"]
     print(f"\nKiB, descriptors, processes: {course}; {failures} failed MetaX polls")
-    # The allocator grows in steps of a mebibyte or two.
-    assert after[0] <= before[0] + 4096
+    assert after[0] <= before[0] + 2048
     assert after[1:] == before[1:]
     assert (daemon.view().state("metax"), failures > 3) == ("failed", True)

@@ -1,6 +1,7 @@
 """CPUs and memory, of the host or of the container that we share with the workload.
 
 The daemon's own cgroup and affinity are never read: a unit's limits are not the host's.
+Paths are strings, since pathlib interns each part, and in time that doubles Python's table of them.
 """
 
 import re
@@ -15,7 +16,7 @@ def host_cpus(root: Path) -> int | None:
     folder = f"{root}/sys/devices/system/cpu"
     return (
         _count_cpu_list(read_text(f"{folder}/online"))
-        or len(re.findall(r"^processor\s*:", read_text(root / "proc/cpuinfo") or "", re.MULTILINE))
+        or len(re.findall(r"^processor\s*:", read_text(f"{root}/proc/cpuinfo") or "", re.MULTILINE))
         or sum(1 for name in list_names(folder) if re.fullmatch(r"cpu\d+", name))
         or None
     )
@@ -24,19 +25,20 @@ def host_cpus(root: Path) -> int | None:
 def host_memory(root: Path) -> int | None:
     """`MemTotal` in bytes; None if it cannot be read."""
     found = re.search(
-        r"^MemTotal:\s*(\d+) kB", read_text(root / "proc/meminfo") or "", re.MULTILINE
+        r"^MemTotal:\s*(\d+) kB", read_text(f"{root}/proc/meminfo") or "", re.MULTILINE
     )
     return int(found[1]) * 1024 if found else None
 
 
 def cgroup_cpus(root: Path) -> list[Decimal]:
     """The CPU limits at the root of the cgroup mount, which in a container are its own."""
-    mount = root / "sys/fs/cgroup"
+    mount = f"{root}/sys/fs/cgroup"
     cpusets = ("cpuset.cpus.effective", "cpuset/cpuset.effective_cpus", "cpuset/cpuset.cpus")
-    limits = [Decimal(n) for name in cpusets if (n := _count_cpu_list(read_text(mount / name)))]
-    quotas = [read_text(mount / "cpu.max") or ""]
-    for v1 in (mount / "cpu", mount / "cpu,cpuacct"):
-        quotas.append(f"{read_int(v1 / 'cpu.cfs_quota_us')} {read_int(v1 / 'cpu.cfs_period_us')}")
+    counts = (_count_cpu_list(read_text(f"{mount}/{name}")) for name in cpusets)
+    limits = [Decimal(count) for count in counts if count]
+    quotas = [read_text(f"{mount}/cpu.max") or ""]
+    for v1 in (f"{mount}/cpu", f"{mount}/cpu,cpuacct"):
+        quotas.append(" ".join(str(read_int(f"{v1}/cpu.cfs_{n}_us")) for n in ("quota", "period")))
     for quota in quotas:
         if found := re.fullmatch(r"([1-9]\d{0,17}) ([1-9]\d*)", quota):
             limits.append(round(Decimal(found[1]) / Decimal(found[2]), 6))
@@ -45,9 +47,9 @@ def cgroup_cpus(root: Path) -> list[Decimal]:
 
 def cgroup_memory(root: Path) -> list[int]:
     """The memory limits at the root of the cgroup mount."""
-    mount = root / "sys/fs/cgroup"
-    stat = read_text(mount / "memory/memory.stat") or ""
-    limits = [read_int(mount / "memory.max"), read_int(mount / "memory/memory.limit_in_bytes")]
+    mount = f"{root}/sys/fs/cgroup"
+    stat = read_text(f"{mount}/memory/memory.stat") or ""
+    limits = [read_int(f"{mount}/memory.max"), read_int(f"{mount}/memory/memory.limit_in_bytes")]
     limits += map(int, re.findall(r"^hierarchical_memory_limit (\d+)$", stat, re.MULTILINE))
     # Version 1 writes "no limit" as nearly 2**63.
     return [limit for limit in limits if limit is not None and 0 < limit < 2**62]
