@@ -1,6 +1,6 @@
 """Keeping the web libraries from loading what the daemon never uses.
 
-Together these save about a fifth of its start, and 4 MiB. Nothing else depends on them.
+This only shortens its start and saves memory. Nothing else depends on it.
 """
 
 import sys
