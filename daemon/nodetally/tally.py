@@ -160,11 +160,12 @@ class Tally:
                     for supervisor in self._supervisors.values()
                 ]
                 self.under_way.set()
-                while (self._pause_left() > 0) == paused:
+                # Asked once: a pause that ran out between two looks would be waited on for ever.
+                while ((left := self._pause_left()) > 0) == paused:
                     self._pause_changed.clear()
                     with contextlib.suppress(TimeoutError):
                         # The wall clock may be set meanwhile, so do not sleep on it for long.
-                        async with asyncio.timeout(min(self._pause_left(), 10) or None):
+                        async with asyncio.timeout(min(left, 10) if paused else None):
                             await self._pause_changed.wait()
                 for task in work:
                     task.cancel()
