@@ -22,7 +22,7 @@ def eventually(condition, timeout=30):
     give_up = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < give_up, f"still {result!r} after {timeout}s"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return result
 
 
