@@ -13,9 +13,10 @@ demo: $(VENV)/.has-runtime  ## Serve a simulated node
 	$(BIN)/nodetally serve --demo $(ARGS)
 
 test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
-	$(BIN)/pytest -q -n $(JOBS)
+	$(BIN)/pytest -q -n $(JOBS) -m 'not long'
 
 test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
+	$(BIN)/pytest -q -n $(JOBS) -m long
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
 	tests/rig/isolated $(BIN)/pytest -q tests/schedulers
 

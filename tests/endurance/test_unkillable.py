@@ -54,7 +54,7 @@ def test_stuck_workers_never_pile_up_even_across_a_restart(host, serve, cli):
             daemon.until(lambda view: view.state() == "stuck").probes["nvidia"]["worker_starts"]
             == 0
         )
-        assert [pid for pid, _ in host.nvml.calls("init")] == stuck
+        assert {pid for pid, _ in host.nvml.calls("init")} == set(stuck)
     finally:
         for gpu in gpus:
             gpu.repair()

@@ -143,6 +143,7 @@ def test_idle_connections_give_way_to_a_scrape(host, serve):
     assert daemon.after_polls(2).data["warnings"] == []
 
 
+@pytest.mark.long
 def test_a_client_that_does_not_read_is_cut_off(host, serve):
     host.add_nvidia(64)
     daemon = serve(interval="1h", max_age="2h", deadline="20s")

@@ -89,6 +89,7 @@ def test_a_device_that_hangs_after_giving_its_name_keeps_it(host, show):
 
 
 @pytest.mark.parametrize("hung", [(0, 3, 5), (6, 7)])
+@pytest.mark.long
 def test_several_hung_devices_are_all_found_in_one_round(host, serve, hung):
     gpus = host.add_nvidia(8)
     good = [gpu for index, gpu in enumerate(gpus) if index not in hung]
@@ -159,6 +160,7 @@ def test_indexes_that_shift_during_a_hang_cost_no_good_device(host, serve):
     daemon.until(lambda view: view.offered == ids([first, late, last]), all_offered([first, last]))
 
 
+@pytest.mark.long
 def test_a_worker_killed_from_outside_costs_no_device(host, serve):
     gpus = host.add_nvidia(4)
     host.nvml.set(delay_us=500)
@@ -258,6 +260,7 @@ def test_repeated_names_never_make_repeated_series(host, serve):
     [b"not json\n", b'{"kind":"answered","slot":7}\n', b"\xff\x00 no newline", b"x" * (3 << 20)],
     ids=["text", "shape", "bytes", "endless"],
 )
+@pytest.mark.long
 def test_garbage_from_a_worker_costs_at_most_a_report_and_is_counted(host, serve, noise):
     gpus = host.add_nvidia(2)
     daemon = serve()
@@ -296,6 +299,7 @@ def test_a_sleeping_gpu_is_not_woken_and_stays_on_offer(host, serve):
     assert view[gpu]["memory_bytes"] == gpu.values["memory"]
 
 
+@pytest.mark.long
 def test_a_first_gpu_that_holds_a_slow_librarys_lock_costs_no_other(host, serve):
     bad, *good = host.add_nvidia(8)
     host.nvml.set(delay_us=5000)

@@ -115,6 +115,7 @@ def test_a_loss_is_found_by_uuid_when_the_bus_is_renumbered_too(host, remembered
 
 @pytest.mark.parametrize("reboot", [False, True])
 @pytest.mark.parametrize("driver", [None, 9])
+@pytest.mark.long
 def test_a_renumbered_bus_is_no_loss(host, remembered, show, reboot, driver):
     move(remembered, [host.new_address() for _ in remembered])
     host.nvml.fail(driver, "nvmlInitWithFlags")

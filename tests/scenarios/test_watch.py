@@ -80,6 +80,7 @@ def test_the_etag_is_the_same_after_a_restart_and_wait_has_a_limit(host, serve):
         assert (response.status_code, response.json()["detail"][:5]) == (422, "wait:")
 
 
+@pytest.mark.long
 def test_watchers_up_to_the_limit_are_held_and_one_more_is_refused(host, serve):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < 2 * MAX_WATCHERS:
