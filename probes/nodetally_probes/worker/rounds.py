@@ -138,7 +138,9 @@ class Round:
                 self._list()
             job = self._take(may_leave=False)
             while job:
-                self._do(job, check_numbering=not first)
+                # A round with a stall lasts long, and may never reach the check at its end. And
+                # after a shift, a device that must be skipped would be read in another's slot.
+                self._do(job, check_numbering=not first or bool(self._poll.skip))
                 job = self._take(may_leave=True)
             self._finish()
         except Abandoned:
@@ -200,7 +202,6 @@ class Round:
         """The device's answer, or the job that is left to do."""
         devices, slot, began_at = self._devices, job.slot, time.monotonic()
         try:
-            # A round with a stall lasts long, and may never reach the check at its end.
             if check_numbering:
                 devices.check_numbering()
             if devices.listens and devices.identity(slot) is None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -104,7 +104,7 @@ class Poller:
         self.workers.hand_over()
         rounds, retries, fruitless, serial = 0, 0, 0, False
         while True:
-            worker = await self.workers.main(bus)
+            worker = await self._main_worker(bus)
             skip, stamp = list(self._suspects.conditions()), self._table.listing.stamp
             was_readable = not all(answer.failed for answer in self._table.answers)
             round = await self._ask(worker, skip, serial, wake)
@@ -131,6 +131,20 @@ class Poller:
                 raise self._give_up(round, worker)
             if blamed or round.answers:
                 self._announce_progress(round)
+
+    async def _main_worker(self, bus: tuple[Function, ...]) -> Worker:
+        """A crash waits for the next worker to confirm the numbering, but one deadline at most."""
+
+        def give_up_waiting() -> None:
+            if self.report.state is ProbeState.OK and self._suspects.conditions():
+                self._mark_suspects({})
+                self._announce_progress(Round())
+
+        timer = asyncio.get_running_loop().call_later(self._settings.deadline, give_up_waiting)
+        try:
+            return await self.workers.main(bus)
+        finally:
+            timer.cancel()
 
     async def _ask(
         self, worker: Worker, skip: list[str], serial: bool, wake: Sequence[str]
@@ -163,9 +177,13 @@ class Poller:
         condition = Condition(Finding.TIMED_OUT, f"waited {self._settings.deadline:g}s")
         for slot in round.hung.keys() - self._suspects.conditions().keys():
             self._suspects.add(slot, condition, partial(worker.is_inside, slot))
-        # A suspect's fault is as fresh as the listing that still shows its slot.
+        if round.listing is not None:
+            # A suspect's fault is as fresh as the listing that still shows its slot.
+            self._mark_suspects(round.hung)
+
+    def _mark_suspects(self, hung_at: Mapping[str, float]) -> None:
         for slot, found in self._suspects.conditions().items():
-            self._table.mark_failed(slot, [found], round.hung.get(slot, self._table.listed_at))
+            self._table.mark_failed(slot, [found], hung_at.get(slot, self._table.listed_at))
 
     def _forget_slots(self) -> None:
         self._suspects.clear()
@@ -186,7 +204,10 @@ class Poller:
             return False
         (slot,) = round.in_flight
         self._suspects.add(slot, condition, worker.is_alive)
-        self._table.mark_failed(slot, [condition], time.monotonic())
+        # The list may have shifted under a worker that crashed, so the next one must confirm it.
+        # A hang has used up its deadline, and cannot wait for that.
+        if round.outcome == "silent":
+            self._table.mark_failed(slot, [condition], time.monotonic())
         return True
 
     def _give_up(self, round: Round, worker: Worker) -> ProbeError:
