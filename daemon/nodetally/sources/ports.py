@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 from nodetally.api import Port
@@ -18,6 +17,7 @@ from nodetally_probes.linux.sysfs import link_name, list_names, numeric_order, r
 
 # Virtual functions and sub-functions come and go with the guests and pods that are given them.
 _VIRTUAL = ("device/physfn", "device/sfnum")
+_RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) Gb/sec")
 
 
 class SeenPort(NamedTuple):
@@ -52,8 +52,8 @@ class _Flaps:
     total: int = 0
     times: list[float] = field(default_factory=list)
 
-    def note_active(self, folder: Path, now: float) -> None:
-        downed = read_int(folder / "counters/link_downed") if self.has_counter else None
+    def note_active(self, folder: str, now: float) -> None:
+        downed = read_int(f"{folder}/counters/link_downed") if self.has_counter else None
         # The count sees flaps between two polls. It stops at 255, and then polling still sees some.
         counted = 0 if downed is None or self.downed is None else downed - self.downed
         new = max(counted, not self.was_active)
@@ -100,24 +100,24 @@ class PortSource:
         return tuple(
             self._read(adapter, number)
             for adapter in sorted(list_names(self._folder), key=numeric_order)
-            if not any(os.path.lexists(self._folder / adapter / sign) for sign in _VIRTUAL)
-            for number in list_names(self._folder / adapter / "ports")
+            if not any(os.path.lexists(f"{self._folder}/{adapter}/{sign}") for sign in _VIRTUAL)
+            for number in list_names(f"{self._folder}/{adapter}/ports")
         )
 
     def _read(self, adapter: str, number: str) -> SeenPort:
-        folder = self._folder / adapter / "ports" / number
-        address = parse_address(link_name(self._folder / adapter / "device") or "")
+        folder = f"{self._folder}/{adapter}/ports/{number}"
+        address = parse_address(link_name(f"{self._folder}/{adapter}/device") or "")
         key = f"{address or adapter}/{number}"
         port = Port(
             id=f"{adapter}/{number}",
             pci_address=address,
-            link_layer=read_text(folder / "link_layer"),
-            state=_word(folder / "state"),
-            physical_state=_word(folder / "phys_state"),
+            link_layer=read_text(f"{folder}/link_layer"),
+            state=_word(f"{folder}/state"),
+            physical_state=_word(f"{folder}/phys_state"),
         )
         if port.is_active:
             # A port that is down shows a rate too, which means nothing.
-            rate = re.match(r"([0-9]{1,6}(?:\.[0-9]+)?) Gb/sec", read_text(folder / "rate") or "")
+            rate = _RATE.match(read_text(f"{folder}/rate") or "")
             port = replace(port, rate_bits_per_second=round(float(rate[1]) * 1e9) if rate else None)
             flaps = self._flaps.setdefault(key, _Flaps())
             if address not in self._settings.exclude:
@@ -129,6 +129,6 @@ class PortSource:
         return SeenPort(key, replace(port, flaps=flaps.total), tuple(flaps.times), is_long_watched)
 
 
-def _word(file: Path) -> str | None:
+def _word(file: str) -> str | None:
     """`4: ACTIVE` is `active`."""
     return (read_text(file) or "").partition(": ")[2].lower() or None

@@ -23,7 +23,7 @@ class NewerFormatError(Exception):
     """A later release wrote the file, so it must be left as it is."""
 
 
-def read_record(path: Path, shape: type[_T]) -> _T:
+def read_record(path: Path | str, shape: type[_T]) -> _T:
     """Raises OSError, CorruptError or NewerFormatError."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         content = file.read(_MAX_BYTES) or b""

@@ -107,19 +107,20 @@ def read(folder: Path, last: Marks | None = None) -> Marks:
     earlier = {last.files[mark.token]: mark for mark in last.found}
     by_file, times, receipts, problems = {}, {}, {}, []
     for name in names:
+        file = f"{folder}/{name}"
         action, _, target = name.removesuffix(".json").partition("@")[0].partition("-")
         if action == _LIFTED:
             with contextlib.suppress(OSError, CorruptError, NewerFormatError):
-                receipts[name] = read_record(folder / name, Receipt)
+                receipts[name] = read_record(file, Receipt)
         if action not in ("cordon", "pause", "clear", "selftest") or not name.endswith(".json"):
             continue
         try:
-            times[name] = epoch_timestamp((folder / name).stat().st_mtime)
-            by_file[name] = read_record(folder / name, Mark)
+            times[name] = epoch_timestamp(os.stat(file).st_mtime)
+            by_file[name] = read_record(file, Mark)
         except FileNotFoundError:
             pass
         except (OSError, CorruptError, NewerFormatError) as error:
-            problems.append(f"{folder / name} cannot be read: {error}")
+            problems.append(f"{file} cannot be read: {error}")
             if name in earlier:
                 by_file[name] = earlier[name]
             elif action == "cordon":

@@ -4,6 +4,7 @@ Vendors that are read through sysfs build on `BusProbe`.
 """
 
 import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -75,14 +76,14 @@ class BusProbe:
             for place, address in enumerate(given):
                 self._identities[address] = replace(self._identities[address], index=place)
         driver = driven[0].driver if driven else None
-        version = read_text(root / "sys/module" / driver / "version") if driver else None
+        version = read_text(f"{root}/sys/module/{driver}/version") if driver else None
         return Listing(tuple(self._cards), driver_version=version)
 
     def _is_given(self, card: Function) -> bool:
         """A container's sysfs shows every card, but its /dev only those that it may use."""
         files = self._identities.get(card.address, Identity()).device_files
         root = self._options.root
-        return not self._options.container or all((root / file[1:]).exists() for file in files)
+        return not self._options.container or all(os.path.exists(f"{root}{file}") for file in files)
 
     def identify(self, slot: str) -> Identity:
         identity, model = (
@@ -107,12 +108,13 @@ class BusProbe:
         if pci.has_fallen_off(root, slot):
             raise DeviceError(Finding.LOST, "it no longer answers on the bus")
         report = self._read(card, identity)
-        return replace(report, readings={**report.readings, **pcie.link(root, slot).widths()})
+        link = pcie.link(root, slot)
+        return replace(report, readings={**report.readings, **link.widths(link.width_on_bus())})
 
 
 def numbered_nodes(root: Path, patterns: Sequence[str]) -> dict[int, str]:
     """Device files by the number that they end in."""
-    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=root / "dev"))
+    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=f"{root}/dev"))
     found = ((re.search(r"\d+$", name), name) for name in names)
     return dict(sorted((int(number[0]), f"/dev/{name}") for number, name in found if number))
 
@@ -136,7 +138,7 @@ def bus_only_probe(vendor: Vendor, options: Options) -> BusProbe:
 
     def read(card: Function, identity: Identity) -> DeviceReport:
         conditions = [Condition(Finding.BUS_ONLY)]
-        if any(not (options.root / file[1:]).exists() for file in identity.device_files):
+        if any(not os.path.exists(f"{options.root}{file}") for file in identity.device_files):
             conditions.append(Condition(Finding.NO_DEVICE_FILE, *identity.device_files))
             identity = replace(identity, device_files=())
         return DeviceReport(identity, conditions=tuple(conditions))

@@ -87,9 +87,9 @@ def render_nodes(root: Path, address: str) -> tuple[str, ...]:
 
 def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
     """The N of each `/sys/class/<name>/<prefix>N`, by the address of its device."""
-    base = root / "sys/class" / name
+    base = f"{root}/sys/class/{name}"
     return {
-        os.path.basename(os.path.realpath(base / entry / "device")): int(number)
+        os.path.basename(os.path.realpath(f"{base}/{entry}/device")): int(number)
         for entry in list_names(base)
         if (number := entry.removeprefix(prefix)).isdecimal()
     }
@@ -97,8 +97,8 @@ def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
 
 def with_slots(root: Path, found: Iterable[Function]) -> list[Function]:
     """The functions, with their slots. A card with a switch of its own sits behind its slot."""
-    base = root / "sys/bus/pci/slots"
-    names = {read_text(base / name / "address"): name for name in list_names(base)}
+    base = f"{root}/sys/bus/pci/slots"
+    names = {read_text(f"{base}/{name}/address"): name for name in list_names(base)}
 
     def slot(function: Function) -> str | None:
         path = (function.parent or function.address, *reversed(function.bridges))

@@ -28,10 +28,13 @@ class Link(NamedTuple):
         slot = GENERATIONS.get(float(found[0])) if found else None
         return min(card, slot) if card and slot else card
 
-    def widths(self, current: int | None = None) -> dict[str, int | None]:
-        """The readings. `current` is a library's figure, where it has one."""
-        on_bus = read_int(f"{self.folder}/current_link_width") if self.folder else None
-        width = min(current, on_bus) if current and on_bus else current or on_bus or None
+    def width_on_bus(self) -> int | None:
+        """The lanes in use, as sysfs has them."""
+        return read_int(f"{self.folder}/current_link_width") if self.folder else None
+
+    def widths(self, *current: int | None) -> dict[str, int | None]:
+        """The readings, from the lanes in use as sysfs and a library have them."""
+        width = min(filter(None, current), default=None)
         return {"pcie_link_width": width, "pcie_link_width_max": self.allowed}
 
 

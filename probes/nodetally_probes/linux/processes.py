@@ -50,18 +50,20 @@ def with_owners(report: DeviceReport, root: Path) -> DeviceReport:
 
 def _user_names(root: Path) -> dict[str, str]:
     """From the file alone, since a directory service could block or open a connection."""
-    text = read_text(root / "etc/passwd") or read_text("/etc/passwd") or ""
+    text = read_text(f"{root}/etc/passwd") or read_text("/etc/passwd") or ""
     return {uid: name for name, uid in re.findall(r"^([^:]+):[^:]*:(\d+):", text, re.MULTILINE)}
 
 
 def _describe(process: Process, root: Path, users: dict[str, str]) -> Process:
     # Not `cmdline`: it may hold secrets, and reading it can block on the process.
-    folder = root / "proc" / str(process.pid)
-    uid = re.search(r"^Uid:\s+(\d+)", read_text(folder / "status") or "", re.MULTILINE)
+    folder = f"{root}/proc/{process.pid}"
+    uid = re.search(r"^Uid:\s+(\d+)", read_text(f"{folder}/status") or "", re.MULTILINE)
     process = replace(
-        process, command=read_text(folder / "comm"), user=users.get(uid[1], uid[1]) if uid else None
+        process,
+        command=read_text(f"{folder}/comm"),
+        user=users.get(uid[1], uid[1]) if uid else None,
     )
-    cgroup = read_text(folder / "cgroup") or ""
+    cgroup = read_text(f"{folder}/cgroup") or ""
     for kind, pattern in _WORKLOADS:
         if found := pattern.search(cgroup):
             process = replace(process, workload_kind=kind, workload=found[1].replace("_", "-"))
@@ -71,14 +73,14 @@ def _describe(process: Process, root: Path, users: dict[str, str]) -> Process:
 
 def _with_pod_names(process: Process, cgroup: str, root: Path) -> Process:
     """The kubelet's log folders are named after pods, so no API server need be asked."""
-    pods = root / "var/log/pods"
+    pods = f"{root}/var/log/pods"
     folder = next((name for name in list_names(pods) if name.endswith(f"_{process.workload}")), "")
     if folder.count("_") != 2:
         return process
     namespace, pod, _ = folder.split("_")
-    containers = list_names(pods / folder)
+    containers = list_names(f"{pods}/{folder}")
     if len(containers) > 1 and (ids := re.findall(r"[0-9a-f]{64}", cgroup)):
-        links = set(list_names(root / "var/log/containers"))
+        links = set(list_names(f"{root}/var/log/containers"))
         containers = [c for c in containers if f"{pod}_{namespace}_{c}-{ids[0]}.log" in links]
     container = containers[0] if len(containers) == 1 else None
     return replace(process, namespace=namespace, pod=pod, container=container)

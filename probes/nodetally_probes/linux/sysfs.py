@@ -1,4 +1,8 @@
-"""Reading small files of sysfs and procfs, where absence is ordinary."""
+"""Reading small files of sysfs and procfs, where absence is ordinary.
+
+Code that runs in every poll joins its paths as strings. A `Path` interns each of its parts, and
+that churn makes Python rebuild its table of interned strings, at a cost of a megabyte or two.
+"""
 
 import errno
 import os

@@ -117,7 +117,7 @@ class _Tpus:
         files = [
             file
             for number, file in nodes.items()
-            if read_int(self._root / f"sys/class/accel/accel{number}/device/vendor", 16) in owners
+            if read_int(f"{self._root}/sys/class/accel/accel{number}/device/vendor", 16) in owners
         ]
         product = f"TPU v{self._pod[1]}" if self._pod else None
         return {
@@ -146,7 +146,7 @@ class _Tpus:
 
     def _read_chip(self, chip: Function, identity: Identity) -> DeviceReport:
         # Only the driver of v4 and older has a status.
-        status = read_text(self._root / f"sys/class/accel/accel{identity.minor}/status")
+        status = read_text(f"{self._root}/sys/class/accel/accel{identity.minor}/status")
         if not status:
             unread = () if chip.driver == "vfio-pci" else (Finding.UNAVAILABLE,)
             return DeviceReport(identity, {}, (Condition(Finding.BUS_ONLY),), unread)

@@ -46,14 +46,14 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     beats: dict[str, tuple[str | None, float, bool]] = {}
 
     def identity_of(number: int) -> Identity:
-        folder = options.root / f"sys/class/tenstorrent/tenstorrent!{number}"
+        folder = f"{options.root}/sys/class/tenstorrent/tenstorrent!{number}"
         return Identity(
             index=number,
             minor=number,
             device_files=(f"/dev/tenstorrent/{number}",),
-            serial=stamped(read_text(folder / "tt_serial")),
-            part_number=stamped(read_text(folder / "tt_card_type")),
-            firmware_version=stamped(read_text(folder / "tt_fw_bundle_ver")),
+            serial=stamped(read_text(f"{folder}/tt_serial")),
+            part_number=stamped(read_text(f"{folder}/tt_card_type")),
+            firmware_version=stamped(read_text(f"{folder}/tt_fw_bundle_ver")),
         )
 
     def describe(cards: Sequence[Function]) -> dict[str, Identity]:
@@ -61,9 +61,9 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
         return {address: identity_of(number) for address, number in numbers.items()}
 
     def read(card: Function, identity: Identity) -> DeviceReport:
-        folder = options.root / f"sys/class/tenstorrent/tenstorrent!{identity.minor}"
-        beat, now = read_text(folder / "tt_heartbeat") or None, time.monotonic()
-        if beat is None and os.path.lexists(folder / "tt_heartbeat"):
+        folder = f"{options.root}/sys/class/tenstorrent/tenstorrent!{identity.minor}"
+        beat, now = read_text(f"{folder}/tt_heartbeat") or None, time.monotonic()
+        if beat is None and os.path.lexists(f"{folder}/tt_heartbeat"):
             silent = Condition(Finding.UNAVAILABLE, "its firmware's heartbeat cannot be read")
             return DeviceReport(identity, conditions=(silent,))
         last, since, moved = beats.setdefault(card.address, (beat, now, False))

@@ -1,7 +1,6 @@
 """CPUs and memory, of the host or of the container that we share with the workload.
 
 The limits of the daemon's own systemd unit, and its affinity, never count.
-Paths are strings, since pathlib interns each part, and in time that doubles Python's table of them.
 """
 
 import re

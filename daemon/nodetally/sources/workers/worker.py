@@ -8,7 +8,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -38,7 +37,7 @@ _MESSAGES: TypeAdapter[protocol.Message] = TypeAdapter(
 
 def worker_environment() -> dict[str, str]:
     """Ours, with our import path; but not the working folder, which `python -m` puts on it."""
-    home = str(Path(nodetally_probes.__file__).parents[1])
+    home = os.path.dirname(os.path.dirname(nodetally_probes.__file__))
     try:
         here = os.getcwd()
     except OSError:

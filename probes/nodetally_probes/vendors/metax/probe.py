@@ -221,7 +221,7 @@ class _Mxsml:
         wiring = pcie.link(self._options.root, identity.pci_address)
         readings["pcie_link_generation_max"] = wiring.fastest(sensors.pcie_generation(best))
         width = None if link is None else link.width
-        readings |= wiring.widths(width)
+        readings |= wiring.widths(wiring.width_on_bus(), width)
         readings |= self._ecc_counts(card)
         readings["links_up"], link_conditions = sensors.links(card)
         throttle = sensors.throttle_reasons(card)

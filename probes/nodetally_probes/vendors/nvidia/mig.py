@@ -82,7 +82,7 @@ def _describe(instance: Gpu) -> tuple[int | None, int | None, str | None, str]:
 
 def _device_files(card: Identity, gi: int | None, ci: int | None, root: Path) -> tuple[str, ...]:
     """The card's node and the two capability nodes that grant the instance, or none at all."""
-    table = read_text(root / "proc/driver/nvidia-caps/mig-minors") or ""
+    table = read_text(f"{root}/proc/driver/nvidia-caps/mig-minors") or ""
     minors = dict(line.partition(" ")[::2] for line in table.splitlines())
     keys = (f"gpu{card.minor}/gi{gi}/access", f"gpu{card.minor}/gi{gi}/ci{ci}/access")
     if not all(key in minors for key in keys):

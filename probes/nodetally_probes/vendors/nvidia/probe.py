@@ -220,12 +220,11 @@ def _pcie_link(gpu: Gpu, root: Path, identity: Identity) -> pcie.Link:
 
 def _pcie_widths(gpu: Gpu, link: pcie.Link) -> dict[str, int | None]:
     """While sysfs shows a full link, it will also show when that narrows."""
-    widths = link.widths()
-    on_bus = widths["pcie_link_width"]
+    on_bus = link.width_on_bus()
     width = gpu.periodic(
         SLOW, Gpu.get, "GetCurrPcieLinkWidth", again=lambda now: not now == on_bus == link.allowed
     )
-    return widths | {"pcie_link_width": min(filter(None, (width, on_bus)), default=None)}
+    return link.widths(on_bus, width)
 
 
 def _explain(error: Any, options: Options) -> ProbeError:
@@ -264,5 +263,6 @@ def _shut_out(options: Options) -> bool:
 
 
 def _module_version(root: Path) -> str | None:
-    found = re.search(r"\s(\d{3,}\.[\d.]+)\s", f"{read_text(root / 'proc/driver/nvidia/version')} ")
+    file = f"{root}/proc/driver/nvidia/version"
+    found = re.search(r"\s(\d{3,}\.[\d.]+)\s", f"{read_text(file)} ")
     return found[1] if found else None
