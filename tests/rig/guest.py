@@ -15,6 +15,7 @@ import tarfile
 
 from rig.daemon import eventually
 from rig.programs import REPOSITORY, output, program, running
+from rig.qemu import boot_command
 from rig.wheels import PIP, download_for_debian, wheel
 
 WHEELS = REPOSITORY / "build/guest-wheels"
@@ -146,17 +147,9 @@ class Guest:
 @contextlib.contextmanager
 def booted(root):
     """The guest, with its kubelet started."""
-    disk, port = root.with_name("disk.img"), root.with_name("serial")
-    output(program("mke2fs"), "-q", "-t", "ext4", "-d", root, disk, "4G")
-    flags = f"""-accel tcg -cpu max -m 2560 -smp 2 -display none -no-reboot
-        -nic user,model=virtio-net-pci -serial stdio -serial unix:{port.name},server=on
-        -drive file={disk.name},format=raw,if=virtio,cache=unsafe"""
-    options = "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0"
-    command = [
-        *(program("qemu-system-x86_64"), *flags.split()),
-        *("-kernel", *root.glob("boot/vmlinuz-*"), "-initrd", *root.glob("boot/initrd.img-*")),
-        *("-append", f"{options} systemd.unit=guest.service"),
-    ]
+    port = root.with_name("serial")
+    flags = "-cpu max -m 2560 -nic user,model=virtio-net-pci -serial stdio"
+    command = boot_command(root, *flags.split(), "-serial", f"unix:{port.name},server=on")
     with (
         running(root.with_name("console.log"), *command, cwd=root.parent, stdin=subprocess.DEVNULL),
         socket.socket(socket.AF_UNIX) as serial,

@@ -9,6 +9,7 @@ import pytest
 from rig.host import Host
 from rig.packages import package
 from rig.programs import REPOSITORY, output, program
+from rig.qemu import boot_command
 from rig.wheels import download_for_debian, wheel
 
 HERE = Path(__file__).parent
@@ -59,17 +60,9 @@ def fill(root, scenario):
 def test_under_real_systemd(tmp_path, name):
     root, scenario, console = tmp_path / "root", HERE / f"{name}.sh", tmp_path / "console.log"
     fill(root, scenario)
-    output(program("mke2fs"), "-q", "-t", "ext4", "-d", root, tmp_path / "disk.img", "3G")
-    flags = f"""-accel tcg -m 1536 -smp 2 -display none -no-reboot -nic none
-        -serial file:{console.name} -drive file=disk.img,format=raw,if=virtio,cache=unsafe"""
+    command = boot_command(root, "-m", "1536", "-nic", "none", "-serial", f"file:{console.name}")
 
-    output(
-        *(program("qemu-system-x86_64"), *flags.split()),
-        *("-kernel", *root.glob("boot/vmlinuz-*"), "-initrd", *root.glob("boot/initrd.img-*")),
-        *("-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 systemd.unit=guest.service"),
-        cwd=tmp_path,
-        timeout=3600,
-    )
+    output(*command, cwd=tmp_path, timeout=3600)
 
     said = console.read_text(errors="replace")
     print(re.sub(r"\x1b(\[[\d;?]*)?[a-zA-Z]", "", said))
