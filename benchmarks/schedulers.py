@@ -55,13 +55,12 @@ def ray(host: Host) -> Iterator[Row]:
         held = started.run(8)
         gpu = host.nvml.listed[int(held[0].device)]
         held[0].finish()
-        starts = started.folder / "starts"
-        started.ask(f"stream('{starts}')")
-        eventually(lambda: starts.exists() and len(starts.read_text().split()) > 20, 90)
+        started.keep_busy(0.01)
+        eventually(lambda: len(started.starts()) > 20, 90)
         failed_at = time.time()
         gpu.announce(79)
         time.sleep(6)
-        last = max(map(float, starts.read_text().split()))
+        last = max(at for at, _ in started.starts())
         for task in held[1:]:
             task.finish()
     yield "Fatal Xid to Ray's last task on that GPU, ms", {"nodetally": 1000 * (last - failed_at)}

@@ -11,7 +11,9 @@ import random
 import signal
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nodetally.state import marks
 from nodetally.state.records import Mark
@@ -27,8 +29,17 @@ LOCK_DELAY = DEADLINE + 1
 MAX_AGE = 2 * (INTERVAL + DEADLINE) + LOCK_DELAY + SLACK
 BOUND = INTERVAL + DEADLINE + 1 + SLACK
 DEVICE_FAULTS = ("lost", "hang", "crash", "unlist", "unplug", "unfit", "cordon")
-# An adapter hears of a change at once, and then needs the scheduler's server.
-ADAPTER_DELAY = 2 + SLACK
+
+
+class Adapter(NamedTuple):
+    """What a scheduler makes of the map."""
+
+    # Gives the UUIDs that may get work.
+    offers: Callable[[], set]
+    # It hears of a change at once, and then needs the scheduler's server.
+    delay: float = 2 + SLACK
+    # If so, one bad device takes the good ones with it.
+    drains_whole_node: bool = False
 
 
 @dataclass
@@ -45,7 +56,7 @@ class Subject:
 
 
 class Chaos:
-    """`adapters` holds, by name, a function that gives the UUIDs which an adapter offers."""
+    """A test may add to `adapters`, by name."""
 
     def __init__(self, host, serve):
         self.adapters, self.port = {}, free_port()
@@ -73,7 +84,7 @@ class Chaos:
         self.daemon = self.serve(env=env, listen=f"127.0.0.1:{self.port}", **times)
         self.daemon.settled()
 
-    def step(self):
+    def step(self, harmless=False):
         broken = [subject for subject in self.subjects if subject.fault]
         weights = {
             self.break_device: 10 * (len(broken) < 4),
@@ -84,6 +95,8 @@ class Chaos:
             self.flip_node: 16 if self.node_broken_at else 1,
             self.make_noise: 5,
         }
+        if harmless:
+            weights = dict.fromkeys([self.kill_worker, self.kill_daemon, self.make_noise], 1)
         (action,) = self.random.choices(list(weights), weights.values())
         self.actions[action.__name__] += 1
         action()
@@ -187,7 +200,7 @@ class Chaos:
         context = f"seed {SEED}\n{''.join(self.recent)}{view}\n{self.daemon.log[-4000:]}"
         assert view.capacity["GPU"] == len(self.subjects), context
         in_map = {s.card.uuid for s in self.subjects if view[s.card]["allocatable"]}
-        offers = {"the map": in_map} | {who: ask() for who, ask in self.adapters.items()}
+        offers = {"the map": in_map} | {who: a.offers() for who, a in self.adapters.items()}
         for subject in self.subjects:
             for who, offered in offers.items():
                 self.judge(subject, who, subject.card.uuid in offered, asked_at, context)
@@ -197,7 +210,8 @@ class Chaos:
                 assert asked_at - self.superseded_at[serial] <= MAX_AGE, f"stale\n{context}"
 
     def judge(self, subject, who, is_offered, asked_at, context):
-        bound = BOUND + ADAPTER_DELAY * (who in self.adapters)
+        adapter = self.adapters.get(who, Adapter(None, 0))
+        bound = BOUND + adapter.delay
         driver = subject.vendor == "nvidia" and self.driver_broken_at
         since = filter(None, (subject.broken_at, driver, self.node_broken_at))
         if broken_at := min(since, default=None):
@@ -207,20 +221,30 @@ class Chaos:
                 assert late <= bound, f"{who} offers {subject.card.id}, which is dead\n{context}"
         elif who in subject.trusted:
             assert is_offered, f"{who} has lost {subject.card.id}, which is good\n{context}"
-        elif is_offered:
+        elif is_offered and not adapter.drains_whole_node:
             # A fault that was repaired just now may yet be reported.
             repaired_at = subject.repaired_at
             if asked_at > repaired_at + bound + self.delay(subject, repaired_at):
                 subject.trusted.add(who)
 
+    def heal(self):
+        """Repair everything, and wait until the map is sure to stay whole."""
+        for subject in self.subjects:
+            self.repair_device(subject)
+        if self.driver_broken_at:
+            self.flip_driver()
+        if self.node_broken_at:
+            self.flip_node()
+        self.observe(BOUND - SLACK)
+        self.daemon.until(lambda view: view.gpus == (9, 9))
+
     def run(self, steps=STEPS):
         for _ in range(steps):
             self.step()
-        for subject in self.subjects:
-            self.repair_device(subject)
-        self.host.nvml.repair()
-        self.set_check(0)
-        self.daemon.until(lambda view: view.gpus == (9, 9))
+        self.heal()
+        self.report()
+
+    def report(self):
         slowest = ", ".join(f"{seconds:.2f}s by {who}" for who, seconds in self.slowest.items())
         print(
             f"\n{dict(self.actions)}; {self.views} views checked; a broken device was offered "

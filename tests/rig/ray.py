@@ -25,7 +25,7 @@ scripts.ray_constants = types.SimpleNamespace(**constants)
 scripts.main()
 """
 DRIVER = """
-import json, os, pathlib, subprocess, sys, time, ray
+import json, os, pathlib, subprocess, sys, threading, time, ray
 ray.init(sys.argv[1], logging_level="error", log_to_driver=False)
 
 @ray.remote(num_cpus=0)
@@ -81,12 +81,17 @@ def submit(file, child):
     submitted[file] = work.remote(pathlib.Path(file), child)
 
 @ray.remote(num_cpus=0, num_gpus=1, max_retries=0, max_calls=0)
-def note_start(file):
-    with open(file, "a") as starts: print(time.time(), file=starts)
-    time.sleep(0.01)
+def note_start(file, seconds):
+    with open(file, "a") as starts:
+        starts.write(f"{time.time()} {os.environ['CUDA_VISIBLE_DEVICES']}\\n")
+    time.sleep(seconds)
 
-def stream(file):
-    submitted[file] = [note_start.remote(file) for _ in range(2000)]
+def keep_busy(file, seconds):
+    def feed(tasks=()):
+        while True:
+            more = [note_start.remote(file, seconds) for _ in range(20 - len(tasks))]
+            _, tasks = ray.wait([*tasks, *more])
+    threading.Thread(target=feed, daemon=True).start()
 
 def outcome(file, seconds):
     try: return ray.get(submitted[file], timeout=seconds) or "finished"
@@ -203,6 +208,16 @@ class Cluster:
         tasks = [Task(self, **options) for _ in range(count)]
         eventually(lambda: all(task.device for task in tasks), 90)
         return tasks
+
+    def keep_busy(self, seconds):
+        """Keep tasks of this length queued, for one GPU each."""
+        (self.folder / "starts").touch()
+        self.ask(f"keep_busy('{self.folder}/starts', {seconds})")
+
+    def starts(self):
+        """When the latest of those tasks began, and on which device."""
+        lines = (self.folder / "starts").read_text().split("\n")[-200:-1]
+        return [(float(at), device) for at, device in map(str.split, lines)]
 
     def processes(self):
         """The ids of the processes that have this cluster's folder in their environment."""
