@@ -1,6 +1,7 @@
 """Starting the command by a fork from a process that has done its imports, which take a second."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -65,6 +66,8 @@ def _run(arguments, env, log_file):
 def _serve():
     for module in ("__main__", "cli.serving", "service", "server.serving"):
         __import__(f"nodetally.{module}")
+    # Or each child would copy all of these pages to collect them, above all as it exits.
+    gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         *order, status_file = json.loads(line)
