@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 4
 
-.PHONY: run demo test test-integration test-packages test-systemd test-kubelet test-image test-hardware bench wheel packages chaos lint format docs pins proto clean
+.PHONY: run demo test test-integration test-ray test-other-schedulers test-packages test-systemd test-kubelet test-image test-hardware bench wheel packages chaos lint format docs pins proto clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -19,7 +19,14 @@ test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
 test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
 	$(BIN)/pytest -q -n $(JOBS) -m long
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
-	tests/rig/isolated $(BIN)/pytest -q tests/schedulers
+	$(MAKE) -j2 --output-sync test-ray test-other-schedulers
+
+# Each has a network of its own, so they can run side by side.
+test-ray: $(VENV)/.has-test $(VENV)/.has-integration
+	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k ray
+
+test-other-schedulers: $(VENV)/.has-test $(VENV)/.has-integration
+	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k 'not ray'
 
 # The tests run this machine's packages, so they wait for no others.
 test-packages test-systemd: ARCHITECTURES ?= $(shell uname -m)
