@@ -4,6 +4,8 @@ import pytest
 
 from rig.daemon import eventually
 
+pytestmark = pytest.mark.long
+
 
 def timed_out(daemon, gpu):
     return daemon.until(lambda view: "timed_out" in view.codes(gpu))

@@ -8,6 +8,8 @@ import pytest
 from rig.daemon import eventually
 from rig.host import GIB
 
+pytestmark = pytest.mark.long
+
 SERIAL = "1654922001234"
 ADA = {"SUDO_USER": "ada"}
 

@@ -6,6 +6,8 @@ import pytest
 
 from rig.daemon import eventually
 
+pytestmark = pytest.mark.long
+
 
 @contextlib.contextmanager
 def after_the_count(host):

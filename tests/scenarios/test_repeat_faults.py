@@ -1,5 +1,9 @@
 """A card that keeps failing, though each reboot or `clear` makes it look healthy."""
 
+import pytest
+
+pytestmark = pytest.mark.long
+
 
 def fail_and_clear(daemon, cli, gpu):
     gpu.announce(79)
