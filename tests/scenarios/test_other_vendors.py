@@ -179,6 +179,15 @@ def test_a_missing_device_file_is_a_fault_on_a_host_and_ordinary_in_a_container(
     assert (view.offered, view.codes(other)) == ({given}, ["not_given"])
 
 
+def test_a_device_file_that_cannot_be_examined_is_not_taken_for_one_not_given(host, show):
+    FIXTURES["huawei"].install(host, 1)
+    (file := host.root / "dev/davinci0").unlink()
+    # No permission stops root, so the error is that of a name too long.
+    file.symlink_to("x" * 300)
+
+    assert show(container=True).state("huawei") == "failed"
+
+
 def test_a_vendors_last_card_is_missed_too(host, serve):
     (address,) = vendors.amd(host, 1)
     daemon = serve()

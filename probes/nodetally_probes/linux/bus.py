@@ -4,7 +4,6 @@ Vendors that are read through sysfs build on `BusProbe`.
 """
 
 import glob
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from nodetally_probes.api import (
 )
 from nodetally_probes.api.pci import VGA, Function
 from nodetally_probes.linux import pci, pcie
-from nodetally_probes.linux.sysfs import read_text
+from nodetally_probes.linux.sysfs import is_there, read_text
 
 # Identifies the cards that have their driver, by address, without waking any. A card that it
 # leaves out gets its position in bus order as its index.
@@ -83,7 +82,7 @@ class BusProbe:
         """A container's sysfs shows every card, but its /dev only those that it may use."""
         files = self._identities.get(card.address, Identity()).device_files
         root = self._options.root
-        return not self._options.container or all(os.path.exists(f"{root}{file}") for file in files)
+        return not self._options.container or all(is_there(f"{root}{file}") for file in files)
 
     def identify(self, slot: str) -> Identity:
         identity, model = (
@@ -138,7 +137,7 @@ def bus_only_probe(vendor: Vendor, options: Options) -> BusProbe:
 
     def read(card: Function, identity: Identity) -> DeviceReport:
         conditions = [Condition(Finding.BUS_ONLY)]
-        if any(not os.path.exists(f"{options.root}{file}") for file in identity.device_files):
+        if any(not is_there(f"{options.root}{file}") for file in identity.device_files):
             conditions.append(Condition(Finding.NO_DEVICE_FILE, *identity.device_files))
             identity = replace(identity, device_files=())
         return DeviceReport(identity, conditions=tuple(conditions))

@@ -35,6 +35,15 @@ def read_int(path: _Path, base: int = 10) -> int | None:
         return None
 
 
+def is_there(path: _Path) -> bool:
+    """Raises OSError if it cannot tell, which `os.path.exists` would take for absence."""
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def link_name(path: _Path) -> str | None:
     """The last component of a link's target, which need not exist."""
     try:
