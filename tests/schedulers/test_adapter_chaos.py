@@ -77,14 +77,21 @@ def test_ray_starts_no_task_on_a_dead_gpu_and_drains_for_nothing_else(host, serv
 
     chaos.adapters["Ray"] = adapter = Adapter(at_work, drains_whole_node=True)
 
+    followers = []
+
+    def count_drains():
+        return sum(follower.log.count("draining") for follower in followers)
+
     for _ in range(STEPS // 60):
         # A new one each time, or it would soon hold back every GPU as one that keeps failing.
         follower = ray.follow("--vendor=nvidia", "--drain-timeout=5s")
+        followers.append(follower)
         eventually(lambda: at_work() == set(uuids), 90)
-        bout(chaos, adapter, lambda follower=follower: follower.log.count("draining"))
+        bout(chaos, adapter, count_drains)
         # The last GPU is never broken, so nothing holds it back.
         eventually(lambda: uuids[-1] in at_work(), 90)
         follower.terminate()
         assert (follower.wait(60), "Traceback" in follower.log) == (0, False), follower.log
 
     chaos.report()
+    assert count_drains() > 0
