@@ -23,6 +23,11 @@ inhibit_rules:
     target_matchers: [alertname = NodetallyFewerAllocatable]
     equal: [job, instance]
 
+  # Stale data is one cause of an unknown verdict, and says more.
+  - source_matchers: [alertname = NodetallyDataStale]
+    target_matchers: [alertname = NodetallyVerdictUnknown]
+    equal: [job, instance]
+
   - source_matchers: [alertname = NodetallyFleetOutage]
     target_matchers:
       - 'alertname =~ "Nodetally(FatalXid|DeviceUnhealthy|NodeUnhealthy|ProbeFailing|DataStale|Down|FewerAllocatable)"'

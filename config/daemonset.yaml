@@ -27,7 +27,7 @@ spec:
       initContainers:
         # Host folders belong to root. Let the daemon's group write to these two.
         - name: folders
-          image: nodetally:0.2.0
+          image: nodetally:0.3.0
           command: [sh, -ec, "chgrp 10001 /state /features; chmod g+w /state /features"]
           securityContext:
             runAsUser: 0
@@ -38,7 +38,7 @@ spec:
             - {name: features, mountPath: /features}
       containers:
         - name: nodetally
-          image: nodetally:0.2.0
+          image: nodetally:0.3.0
           env:
             - name: NODETALLY_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

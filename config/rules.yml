@@ -20,6 +20,7 @@ groups:
             and on (job, instance, device) (
               nodetally_device_allocatable == 0
                 and on (job, instance, device) device:nodetally_watched:info
+                unless on (job, instance, device) nodetally_device_verdict{verdict="unknown"} == 1
             )
           or
           max_over_time(nodetally_device_allocatable[1h]) == 1
@@ -84,6 +85,7 @@ groups:
           count by (job, instance) (
             nodetally_device_allocatable == 0
               and on (job, instance, device) device:nodetally_watched:info
+              unless on (job, instance, device) nodetally_device_verdict{verdict="unknown"} == 1
               unless on (job, instance, device) nodetally_device_reason{code=~"masked|node_unhealthy"}
           )
         for: 10m
@@ -95,6 +97,7 @@ groups:
       - alert: NodetallyProbeFailing
         expr: |
           nodetally_probe_up == 0
+            unless on (job, instance) nodetally_node_verdict{verdict="faulty"} == 0
             unless on (job, instance, probe) nodetally_probe_state{state=~"paused|stale"}
             unless on (job, instance) nodetally_node_cordoned == 1
         for: 5m
@@ -102,6 +105,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot ask {{ $labels.probe }}"
           runbook_url: docs/runbook.md#nodetallyprobefailing
+
+      # Schedulers change nothing while the verdict is unknown, so only a person will end it.
+      # A device that is faulty or held hides another's doubt from the node's verdict.
+      - alert: NodetallyVerdictUnknown
+        expr: |
+          count by (job, instance) (
+            nodetally_node_verdict{verdict="unknown"} == 1
+              or nodetally_device_verdict{verdict="unknown"} == 1
+          )
+            unless on (job, instance) nodetally_node_cordoned == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "nodetally cannot tell whether {{ $labels.instance }} can take work"
+          runbook_url: docs/runbook.md#nodetallyverdictunknown
 
       - alert: NodetallyDataStale
         expr: |

@@ -3,5 +3,5 @@
 The public Python names are `__version__`, and those of `nodetally.api` and `nodetally.client`.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["__version__"]

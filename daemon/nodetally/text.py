@@ -3,7 +3,7 @@
 import difflib
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MAX_LABEL = 63
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
@@ -39,6 +39,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """The first few items on one line, and how many more there are."""
+    more = [f"{len(items) - most} more"] if len(items) > most else []
+    return printable("; ".join([*items[:most], *more]))
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

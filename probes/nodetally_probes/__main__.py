@@ -1,6 +1,11 @@
-"""`python -m nodetally_probes VENDOR`: a worker. With `UUID ADDRESS` too: a device's self-test."""
+"""The child processes: `python -m nodetally_probes ARGUMENTS`.
+
+`VENDOR` is a worker, `VENDOR UUID ADDRESS` is a device's self-test, and `--import NAME` finds out
+whether a plug-in can be imported safely.
+"""
 
 import os
+import resource
 import sys
 
 
@@ -8,8 +13,12 @@ def main() -> None:
     # Native code prints to stdout, so the protocol moves aside before anything is imported.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # What crashes is tried again for as long as it is broken, and its core files would fill a disk.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-    if sys.argv[2:]:
+    if sys.argv[1] == "--import":
+        _try_importing(sys.argv[2])
+    elif sys.argv[2:]:
         from nodetally_probes.worker.self_test import run_self_test
 
         run_self_test(sys.argv[1], sys.argv[2], sys.argv[3], output)
@@ -19,6 +28,17 @@ def main() -> None:
         run(sys.argv[1], output)
     # Not sys.exit: a library's exit handlers may wait for a thread that is hung in it.
     os._exit(0)
+
+
+def _try_importing(name: str) -> None:
+    from nodetally_probes import launch
+    from nodetally_probes.vendors.plugins import load_plugin
+
+    try:
+        load_plugin(name)
+    finally:
+        # An exception does no harm. The parent meets it too, and reports it.
+        os._exit(launch.SURVIVED)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -18,7 +19,10 @@ from subprocess import PIPE
 
 import pytest
 
-from rig.daemon import Daemon, eventually, run
+from nodetally_probes import launch
+from nodetally_probes.api import Options
+from nodetally_probes.worker import protocol
+from rig.daemon import Daemon, eventually, exists, never_faulty, run
 
 MIB = 2**20
 FIELDS = (
@@ -60,7 +64,8 @@ def start(tmp_path):
     daemons = []
 
     def start(**settings):
-        daemons.append(Daemon(RealHost(tmp_path), interval=1, deadline=30, max_age=120, **settings))
+        settings = {"interval": 1, "deadline": 30, "max_age": 120} | settings
+        daemons.append(Daemon(RealHost(tmp_path), **settings))
         return daemons[-1]
 
     yield start
@@ -147,20 +152,20 @@ def test_metax_cards_are_those_that_mx_smi_lists(start):
 
 @contextlib.contextmanager
 def worker():
-    """A worker with no daemon. Yields a function that gives a request's answers and their time."""
-    command = [sys.executable, "-m", "nodetally_probes", "nvidia"]
+    """A worker with no daemon. Yields a function that gives a request's reply and its time."""
 
-    def ask(**request):
+    def ask(request):
         began = time.perf_counter()
-        print(json.dumps(request), file=process.stdin, flush=True)
-        messages = []
-        for line in process.stdout:
-            messages.append(json.loads(line))
-            if messages[-1]["kind"] in ("opened", "ended"):
-                return messages, 1000 * (time.perf_counter() - began)
-        pytest.fail(f"the worker has ended: {messages}")
+        process.stdin.write(protocol.encode(request))
+        for message in map(json.loads, process.stdout):
+            assert message["kind"] != "failed", message
+            if message["kind"] not in ("calling", "identified", "announced"):
+                return message, 1000 * (time.perf_counter() - began)
+        pytest.fail("the worker has ended")
 
-    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as process:
+    with subprocess.Popen(
+        [*launch.COMMAND, "nvidia"], stdin=PIPE, stdout=PIPE, bufsize=0
+    ) as process:
         yield ask
 
 
@@ -170,14 +175,37 @@ def test_a_worker_reads_every_gpu_however_it_opens_the_library(cautious):
     uuids = smi().keys()
 
     with worker() as ask:
-        _, opening = ask(vendor="nvidia", cautious=cautious)
-        polls = [ask() for _ in range(13)]
+        _, opening = ask(protocol.Open(Options("nvidia", cautious=cautious)))
+        slots = ask(protocol.Request("list"))[0]["listing"]["slots"]
+        reads = [ask(protocol.Request("read", slot)) for slot in slots * 13]
 
-    first, *later = (milliseconds for _, milliseconds in polls)
+    first, *later = (milliseconds for _, milliseconds in reads)
     print(f"\n{len(uuids)} GPU(s), {cautious=}: a worker opens in {opening:.0f} ms;")
-    print(f"its first poll takes {first:.1f} ms, and later ones {statistics.median(later):.1f} ms")
-    answers = [m for m in polls[-1][0] if m["kind"] == "answered" and not m["failed"]]
-    assert {answer["report"]["identity"]["uuid"] for answer in answers} == uuids
+    print(f"its first read takes {first:.1f} ms, and later ones {statistics.median(later):.1f} ms")
+    assert {(reply["failed"], reply["unheard"]) for reply, _ in reads} == {(False, None)}
+    assert {reply["report"]["identity"]["uuid"] for reply, _ in reads} == uuids
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_that_is_killed_or_stopped_makes_nothing_faulty(start, how):
+    smi()
+    daemon = start(deadline=5, grace=0)
+    daemon.until(lambda view: view.verdict == "fine")
+
+    for _ in range(3):
+        workers = daemon.signal_workers(how)
+        daemon.until(lambda view, workers=workers: not any(map(exists, workers)), never_faulty)
+        daemon.after_polls(1, meanwhile=never_faulty)
+
+    assert (daemon.view().verdict, daemon.has_convicted()) == ("fine", False)
+
+
+def test_an_idle_gpu_passes_its_self_test(tmp_path):
+    smi()
+
+    done = run(RealHost(tmp_path), "self-test")
+
+    assert (done.returncode, "passed" in done.stdout) == (0, True), done.stdout
 
 
 def test_time_of_a_poll_without_keep_open(start):

@@ -34,6 +34,10 @@ CASES = {
     ),
     "FewerAllocatable": ({"device_allocatable{}": 0}, {'device_reason{code="masked"}': 1}),
     "ProbeFailing": ({"probe_up{}": 0}, PAUSED),
+    "VerdictUnknown": (
+        {'device_verdict{verdict="unknown"}': 1, "device_allocatable{}": 0},
+        {'device_verdict{verdict="unknown"}': "0+0x66 1 1 1 1", "device_allocatable{}": 1},
+    ),
     "DataStale": ({'probe_state{state="stale"}': 1}, {'probe_state{state="stale"}': "1 stale"}),
     "Down": ({"up{}": 0}, {"up{}": 1}),
     "FatalXid": (
@@ -96,6 +100,18 @@ def test_a_pause_pages_nobody(tmp_path):
     promtool(tmp_path, case(PAUSED | {"probe_up{}": 0, "device_allocatable{}": 0}, 0))
 
 
+def test_our_own_trouble_raises_one_alert_and_does_not_blame_the_driver(tmp_path):
+    no_worker = {
+        "probe_up{}": 0,
+        "device_allocatable{}": 0,
+        'device_verdict{verdict="unknown"}': 1,
+        'node_verdict{verdict="unknown"}': 1,
+        'node_verdict{verdict="faulty"}': 0,
+    }
+
+    promtool(tmp_path, case(no_worker, 1), case(no_worker, 1, "NodetallyVerdictUnknown"))
+
+
 OUT = "1+0x59 0+0x30"
 
 
@@ -113,6 +129,7 @@ def fleet(firing, *nodes, healthy):
 def test_a_fleet_outage_is_many_devices_at_once_and_not_on_purpose(tmp_path):
     failed, long_dead = {"device_allocatable{}": OUT}, {"device_allocatable{}": 0}
     gone = dict.fromkeys(HEALTHY, "1+0x59 stale") | {"node_cordoned{}": "0+0x59 stale"}
+    stalled = failed | {'device_verdict{verdict="unknown"}': "0+0x59 1+0x30"}
     down = gone | {"up{}": OUT}
 
     promtool(
@@ -122,7 +139,14 @@ def test_a_fleet_outage_is_many_devices_at_once_and_not_on_purpose(tmp_path):
         fleet(0, failed, failed, healthy=0),
         *(
             fleet(0, *[node] * 3, healthy=1)
-            for node in (long_dead, failed | CORDONED, failed | PAUSED, gone, down | CORDONED)
+            for node in (
+                long_dead,
+                failed | CORDONED,
+                failed | PAUSED,
+                stalled,
+                gone,
+                down | CORDONED,
+            )
         ),
     )
 

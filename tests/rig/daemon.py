@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -51,6 +52,11 @@ def codes(device):
     return [reason["code"] for reason in device["reasons"]]
 
 
+def never_faulty(view):
+    """For `meanwhile`. The node's verdict is the gravest of all."""
+    return view.verdict != "faulty"
+
+
 def exists(pid):
     """Whether a process runs. An orphan that only waits to be reaped does not."""
     try:
@@ -92,6 +98,10 @@ class View:
 
     def state(self, probe="nvidia"):
         return self.probes[probe]["state"]
+
+    @property
+    def verdict(self):
+        return self.data["verdict"]
 
     @property
     def gpus(self):
@@ -183,6 +193,26 @@ class Daemon:
 
     def events(self):
         return self.get("/v1/events").json()["events"]
+
+    def has_convicted(self):
+        """Whether anything was ever found faulty. The history misses none, however short."""
+        faults = (
+            "unhealthy",
+            "missing",
+            "timed_out",
+            "crashed",
+            "stuck",
+            "failed",
+            "access_denied",
+        )
+        return any(event["state"] in faults for event in self.events())
+
+    def signal_workers(self, number):
+        """Returns their ids."""
+        for pid in (pids := self.workers()):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return pids
 
     def saved(self, condition):
         """Wait until the state on disk meets a condition."""

@@ -1,4 +1,4 @@
-"""A slow disk and a wall clock that can be set, for processes that are given `env`."""
+"""A slow disk, a wall clock that can be set and a lack of tasks. A process needs `env`."""
 
 from rig.daemon import eventually
 from rig.libraries import build

@@ -122,6 +122,11 @@ class Slurm:
         env = {"SLURMD_NODENAME": "gpu-17", **variables}
         return subprocess.run([self.folder / name], env=env, timeout=60).returncode
 
+    @property
+    def hooks_log(self):
+        file = self.folder / "hooks.log"
+        return file.read_text() if file.exists() else ""
+
     def after_check(self):
         """The node's state after one health check."""
         assert self.hook("health-check") == 0

@@ -8,9 +8,8 @@ from functools import partial
 
 import pytest
 
-from nodetally.api import CannotTellError, Node, ProbeState, RefusedError, wire
+from nodetally.api import CannotTellError, Node, ProbeState, RefusedError, Verdict, wire
 from nodetally.outputs import kubernetes, ray
-from nodetally.outputs.verdict import Standing
 from nodetally.schedulers.kubernetes import patches
 from nodetally.schedulers.kubernetes.goal import Goals
 from nodetally.schedulers.ray.policy import Planner, cause_to_leave
@@ -54,9 +53,9 @@ def test_a_ray_node_leaves_only_for_a_device_that_it_hands_out(host, look):
 
     l4.fail(15)
     h100.set(throttle=0x40)
-    assert cause_to_leave(look(), running).standing is Standing.FINE
+    assert cause_to_leave(look(), running).verdict is Verdict.FINE
     host.nvml.uninstall()
-    assert cause_to_leave(look(), running).standing is Standing.FAULTY
+    assert cause_to_leave(look(), running).verdict is Verdict.FAULTY
 
 
 def test_a_ray_node_with_fewer_gpus_than_the_host_answers_only_for_those(host, look):
@@ -65,10 +64,10 @@ def test_a_ray_node_with_fewer_gpus_than_the_host_answers_only_for_those(host, l
     running = planner.plan(look(), 0)
 
     gpus[3].fail(15)
-    assert cause_to_leave(look(), running).standing is Standing.FINE
+    assert cause_to_leave(look(), running).verdict is Verdict.FINE
     gpus[0].fail(15)
     node = look()
-    assert cause_to_leave(node, running).standing is Standing.FAULTY
+    assert cause_to_leave(node, running).verdict is Verdict.FAULTY
     plan = planner.plan(node, 0)
     assert (plan.resources["GPU"], plan.resources["mine"]) == (2, 5)
     assert plan.env["CUDA_VISIBLE_DEVICES"] == f"{gpus[1].uuid},{gpus[2].uuid}"
@@ -131,9 +130,9 @@ def test_a_partition_that_has_gone_is_a_fault_only_if_its_card_has_one(host, loo
     running = ray.plan(look())
 
     gpu.split({0: "3g.40gb"})
-    assert cause_to_leave(look(), running).standing is Standing.HELD
+    assert cause_to_leave(look(), running).verdict is Verdict.HELD
     gpu.fail(15)
-    assert cause_to_leave(look(), running).standing is Standing.FAULTY
+    assert cause_to_leave(look(), running).verdict is Verdict.FAULTY
 
 
 def test_the_condition_is_unknown_after_two_minutes_and_all_else_stays(host, look):

@@ -99,6 +99,46 @@ def test_a_watcher_of_the_node_wakes_for_a_reason_and_not_for_a_reading(host, se
     assert after.devices[0].has_reason("thermal_slowdown")
 
 
+@pytest.mark.parametrize(
+    ("act", "verdict", "own_fault"),
+    [
+        (lambda host, gpu, cli: None, "fine", False),
+        (lambda host, gpu, cli: gpu.fail(15), "faulty", True),
+        (lambda host, gpu, cli: gpu.set(fabric_state=2), "faulty", False),
+        (lambda host, gpu, cli: host.nvml.fail(18), "faulty", False),
+        (lambda host, gpu, cli: cli("cordon", gpu.id), "held", False),
+        (lambda host, gpu, cli: cli("pause"), "held", False),
+        (lambda host, gpu, cli: gpu.fail(4), "unknown", False),
+    ],
+    ids=["sound", "lost", "fabric", "driver", "cordon", "pause", "denied"],
+)
+def test_for_a_daemon_that_sends_no_verdict_the_client_derives_the_same(
+    host, serve, cli, answering, act, verdict, own_fault
+):
+    gpu, _ = host.add_nvidia(2)
+    act(host, gpu, cli)
+    sent = serve().settled().data
+
+    def as_0_2_0(part):
+        added = ("verdict", "why", "own_fault", "enforce")
+        return {name: value for name, value in part.items() if name not in added}
+
+    old = as_0_2_0(sent) | {"devices": list(map(as_0_2_0, sent["devices"])), "simulated": False}
+    client = answering(200, json.dumps(old))
+
+    assert (sent["verdict"], sent["devices"][0]["own_fault"]) == (verdict, own_fault)
+    assert wire.as_data(client.node()) == sent
+    assert list(map(wire.as_data, client.devices())) == sent["devices"]
+
+
+def test_a_verdict_of_a_later_release_changes_nothing(answering):
+    later = json.loads(RELEASED_NODE) | {"verdict": "resting", "why": "It is night"}
+
+    node = answering(200, json.dumps(later)).node()
+
+    assert (node.verdict.is_out, check_node(node)) == (False, (3, "UNKNOWN: It is night"))
+
+
 def test_an_old_client_reads_a_later_release(answering):
     later = json.loads(RELEASED_NODE) | {"news": [1], "health": "resting"}
     later["devices"] = [later["devices"][0] | {"news": {}, "vendor": "acme", "health": "resting"}]

@@ -54,7 +54,10 @@ def test_one_bad_device_keeps_its_name_costs_no_other_and_recovers(
     bad.fail(fault, function)
     view = daemon.until(lambda view: bad.id not in view.offered, all_offered(good))
 
-    assert (view.gpus, view[bad]["health"], view.codes(bad)) == ((7, 8), "unhealthy", [code])
+    assert (view.gpus, view.codes(bad)) == ((7, 8), [code])
+    view = daemon.until(lambda view: view[bad]["verdict"] == "faulty", all_offered(good))
+    assert (view[bad]["health"], view[bad]["own_fault"]) == ("unhealthy", True)
+    assert (view.gpus, view.codes(bad)) == ((7, 8), [code])
     for field in ("uuid", "type", "product", "memory_bytes"):
         assert view[bad][field] == before[bad][field]
     assert daemon.metric("device_power_watts", device=bad.id) is None
@@ -80,7 +83,9 @@ def test_a_device_that_is_bad_from_the_start_is_named_by_its_address(host, show,
 
     view = show(deadline=1)
 
-    assert (view.offered, view.gpus, view[bad]["health"]) == (ids(cards), (3, 4), "unhealthy")
+    # A command that looks once cannot wait for `grace`, so a silence stays a suspicion.
+    health = "unknown" if fault == "hang" else "unhealthy"
+    assert (view.offered, view.gpus, view[bad]["health"]) == (ids(cards), (3, 4), health)
 
 
 def test_a_device_that_hangs_after_giving_its_name_keeps_it(host, show):
@@ -344,3 +349,26 @@ def test_a_gpu_whose_queries_fail_is_not_healthy_for_lack_of_bad_news(
     bad.fail(code, query).fail("none", "nvmlDeviceGetHandleByIndex_v2")
 
     assert show().codes(bad) == [reason]
+
+
+@pytest.mark.parametrize("news", ["a person acts", "the bus changes"])
+@pytest.mark.long
+def test_a_lost_gpu_has_the_library_opened_ever_more_rarely_until(host, serve, cli, news):
+    lost, _ = host.add_nvidia(2)
+    lost.fail(15)
+    daemon = serve(interval="200ms")
+
+    def starts(view):
+        return view.probes["nvidia"]["worker_starts"]
+
+    # The waits so far come to 31 polls, and the next is 32.
+    before = daemon.until(lambda view: starts(view) == 7, timeout=60).probes["nvidia"]["polls"]
+    assert before > 25
+    assert starts(daemon.after_polls(3)) == 7
+
+    if news == "a person acts":
+        cli("clear", lost.id)
+    else:
+        host.add_function(host.new_address(), 0x10DE, 0x2330, 0x030200, "vfio-pci")
+
+    assert daemon.until(lambda view: starts(view) > 7).probes["nvidia"]["polls"] < before + 25

@@ -9,6 +9,7 @@ import pytest
 from nodetally.api import Health, Node, ProbeState, Reason, wire
 from nodetally.schedulers.kubernetes.dra import cdi, claims, rivals, slices
 from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, gpus_of, last_known
+from nodetally.verdicts import judged
 from rig.vendors import amd
 
 pytestmark = pytest.mark.long
@@ -38,7 +39,7 @@ def ids(entries):
 
 def with_device(node, card, **changes):
     devices = (replace(d, **changes) if d.id == card.id else d for d in node.devices)
-    return replace(node, devices=tuple(devices))
+    return judged(replace(node, devices=tuple(devices)))
 
 
 def stale(node, card):

@@ -90,17 +90,20 @@ def test_a_flush_that_fails_is_a_warning_and_is_tried_again(host, serve, libc):
 
 
 def test_a_hung_disk_holds_back_no_fault_and_is_caught_up_with(host, serve, libc):
-    gpus = host.add_nvidia(3)
+    gpus = host.add_nvidia(4)
     daemon = at_rest(serve(env=libc.env))
-    libc.set(rename=FOR_EVER, opendir=FOR_EVER)
+    libc.set(rename=FOR_EVER, opendir=FOR_EVER, open=FOR_EVER)
 
-    for left, gpu in ((2, gpus[0]), (1, gpus[1])):
+    for left, gpu in ((3, gpus[0]), (2, gpus[1])):
         gpu.announce(79)
-        daemon.until(lambda view, left=left: view.gpus == (left, 3))
+        daemon.until(lambda view, left=left: view.gpus == (left, 4))
+    # A lost GPU has a new worker started, which would take a lock file.
+    gpus[2].fail(15)
+    daemon.until(lambda view: view.gpus == (1, 4) and view.probes["nvidia"]["worker_starts"] > 2)
 
     daemon.until(lambda view: any("state.json blocks" in w for w in view.data["warnings"]))
     assert daemon.get("/healthz").status_code == 200
-    libc.set(rename=0, opendir=0)
+    libc.set(rename=0, opendir=0, open=0)
     daemon.saved(lambda state: len(state["latches"]) == 2)
     daemon.until(lambda view: not view.data["warnings"])
 

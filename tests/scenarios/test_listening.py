@@ -83,3 +83,36 @@ def test_no_xid_is_lost_or_counted_twice_while_two_workers_listen(host, serve):
 
     counts = daemon.after_polls(2)[busy]["event_counts"]
     assert counts == {"xid_31": 10, "xid_13": 2, "xid_43": 1}
+
+
+@pytest.mark.parametrize(
+    ("function", "code"),
+    [
+        ("nvmlEventSetCreate", 999),
+        ("nvmlDeviceRegisterEvents", 999),
+        ("nvmlDeviceRegisterEvents", 4),
+    ],
+)
+def test_xids_that_are_not_heard_are_a_warning_until_a_retry_works(
+    host, serve, cli, function, code
+):
+    gpu, _ = host.add_nvidia(2)
+    host.nvml.fail(code, function)
+    daemon = serve()
+
+    view = daemon.settled()
+
+    assert (view.verdict, "Xids are not being heard" in view.data["warnings"][0]) == ("fine", True)
+    assert "Xids are not being heard" in cli("check").stdout
+    host.nvml.repair()
+    daemon.until(lambda view: not view.data["warnings"])
+    gpu.announce(48)
+    daemon.until(lambda view: view.codes(gpu) == ["xid_48"])
+
+
+def test_a_gpu_that_has_no_events_is_a_note_and_no_warning(host, serve):
+    host.add_nvidia()[0].fail(3, "nvmlDeviceRegisterEvents")
+
+    view = serve().settled()
+
+    assert (view.data["warnings"], "no Xids" in view.probes["nvidia"]["notes"][0]) == ([], True)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rig.daemon import run
+from rig.daemon import View, run
 from rig.programs import REPOSITORY, output
 from rig.wheels import PIP
 
@@ -69,8 +69,13 @@ def test_the_example_is_installed_and_shows_in_the_map_the_metrics_and_the_expor
         (MODULE, "nvidia", "another vendor has this name"),
         (MODULE.replace('Model("Rocket-1")', 'Model("R", "16Gi")'), "acme", "each of models"),
         ("print('SDK 1.0'); VENDOR = None", "acme", "not a nodetally_probes.api.Vendor"),
+        ("import ctypes; ctypes.string_at(0)", "acme", "ends the process with status -11"),
+        ("import os; os._exit(0)", "acme", "ends the process with status 0"),
+        pytest.param(
+            "import time; time.sleep(600)", "acme", "more than 5s", marks=pytest.mark.long
+        ),
     ],
-    ids=["import", "exit", "type", "name", "model", "chatter"],
+    ids=["import", "exit", "type", "name", "model", "chatter", "crash", "os._exit", "hang"],
 )
 def test_a_broken_plugin_costs_only_itself(host, source, name, cause):
     host.add_nvidia(2)
@@ -78,3 +83,16 @@ def test_a_broken_plugin_costs_only_itself(host, source, name, cause):
     result = run(host, "show", "--json", *its_settings, env=unpacked(host.folder, source, name))
     assert json.loads(result.stdout)["resources"]["allocatable"]["GPU"] == 2
     assert re.search(rf"the plug-in {name} .* is left out: .*{cause}", result.stderr)
+
+
+def test_a_plugin_that_exits_in_its_read_costs_that_device(host):
+    host.add_nvidia()
+    good, bad = add_cards(host, 41500, "garbled")
+    exits = (
+        f"{MODULE}\nimport sys\nint = lambda text: 0 if text.strip().isdecimal() else sys.exit()"
+    )
+
+    view = View(json.loads(run(host, "show", "--json", env=unpacked(host.folder, exits)).stdout))
+
+    assert (view.state("acme"), view.gpus, good in view.offered) == ("ok", (1, 1), True)
+    assert "SystemExit" in view[bad]["reasons"][0]["message"]

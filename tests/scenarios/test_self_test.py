@@ -99,6 +99,33 @@ def test_a_failure_that_is_not_the_devices_withdraws_nothing(
     assert list(host.state_dir.glob("selftest-*")) == []
 
 
+@pytest.mark.parametrize(("fault", "words"), [("crash", "status -11"), (719, "(719)")])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_card_that_aborts_twice_while_another_passes_has_failed(
+    host, cli, show, gpu, fault, words, is_named
+):
+    (good,) = host.add_nvidia()
+    gpu.fail(fault, "cuCtxSynchronize")
+
+    done = cli("self-test", *[gpu.id] * is_named)
+
+    assert (done.exit_code, words in done.stdout) == (1, True)
+    assert f"twice, while {good.id} passes" in done.stdout
+    assert [key for _, key in host.nvml.calls("context")][:3] == [gpu.key, gpu.key, good.key]
+    assert (show().codes(gpu), show().codes(good)) == (["self_test_failed"], [])
+
+
+@pytest.mark.parametrize("neighbour", ["aborts too", "is in use"])
+def test_a_card_that_aborts_while_no_other_passes_is_not_withdrawn(host, cli, show, gpu, neighbour):
+    (other,) = host.add_nvidia(processes="77:1024" if neighbour == "is in use" else None)
+    gpu.fail(719, "cuCtxSynchronize")
+    other.fail(719 if neighbour == "aborts too" else None, "cuCtxSynchronize")
+
+    done = cli("self-test")
+
+    assert (done.exit_code, "no other card passes" in done.stdout, show().gpus) == (3, True, (2, 2))
+
+
 def test_doctor_names_absent_uvm_files_and_a_stopped_fabric_manager(host, cli):
     host.add_nvidia()
     host.write("proc/1/comm", "systemd")

@@ -1,10 +1,14 @@
 """A site's own checks."""
 
+import errno
 import json
+import shutil
+import sys
 
 import pytest
 
-from rig.daemon import codes, eventually, exists
+from rig.daemon import codes, eventually, exists, never_faulty
+from rig.libc import Libc
 
 
 @pytest.fixture
@@ -72,11 +76,12 @@ def test_a_check_that_fails_every_other_time_withdraws_nothing(host, serve, site
     assert {e["state"] for e in daemon.events() if e["kind"] == "node"} == {"degraded", "healthy"}
 
 
-def test_a_timeout_ends_the_whole_group_and_runs_never_overlap(host, serve, site):
+def test_a_timeout_ends_all_that_was_started_and_runs_never_overlap(host, serve, site):
     script = """
         for pid in $(cat leaders 2>/dev/null); do [ ! -e /proc/$pid ] || touch overlap; done
         echo $$ >>leaders
         sleep 600 & echo $! >>children
+        timeout 600 sh -c 'echo $$ $PPID >>children; exec sleep 600' &
         wait"""
     daemon = serve(env=site(script, timeout="300ms"))
 
@@ -102,6 +107,10 @@ def test_a_check_that_is_taken_out_of_the_settings_no_longer_holds_the_node(serv
         (r"printf 'a\033[2J\377\r\n'", 0, "ok: a\\x1b[2J\ufffd"),
         ("head -c 3000000 /dev/zero | tr '\\0' x; exit 1", 0, "warning: " + "x" * 300),
         ("echo denied >&2; exit 2", 1, "critical: denied"),
+        ("exit 2", 1, "critical: exit status 2"),
+        ("echo 'Syntax error in fstab' >&2; exit 2", 1, "critical: Syntax error in fstab"),
+        ("echo \"cat: can't open '/x'\" >&2; exit 2", 1, "critical: cat: can't open '/x'"),
+        ("echo 'cannot write'; : >/no/such/file", 1, "critical: cannot write"),
         ("exit 127", 3, "unknown: exit status 127"),
         ("kill -9 $$", 3, "unknown: it was ended by signal 9"),
         ("sleep 600 & echo started", 0, "ok: started"),
@@ -134,3 +143,42 @@ def test_a_command_that_cannot_be_run_is_named(host, cli, site, content, mode, c
         done = cli(command, env=env)
         assert (done.exit_code, cause in done.output) == (status, True), done.output
     assert cli("run-checks", env=env).exit_code == 3
+
+
+@pytest.mark.parametrize(
+    ("interpreter", "script"),
+    [
+        *((name, None) for name in ("dash", "bash", "busybox ash", "perl", "python")),
+        *(
+            (name, "if true; then\r\n  exit 0\r\nfi\r\n")
+            for name in ("dash", "bash", "busybox ash")
+        ),
+        ("dash", "set -e\r\necho OK\r\n"),
+        ("bash", "echo OK\r\nexit 0\r\n"),
+        ("busybox ash", "echo OK\r\nexit 0\r\n"),
+    ],
+)
+def test_a_script_that_its_interpreter_cannot_run_is_no_failed_check(
+    host, cli, site, interpreter, script
+):
+    words = [sys.executable] if interpreter == "python" else interpreter.split()
+    if not shutil.which(words[0]):
+        pytest.skip(f"there is no {words[0]}")
+    file = host.folder / "script"
+    if script:
+        file.write_bytes(script.encode())
+
+    done = cli("run-checks", env=site("", command=[*words, str(file)]))
+
+    assert (done.exit_code, done.stdout.startswith("scratch: unknown: ")) == (3, True), done.stdout
+
+
+def test_a_shell_that_cannot_fork_withdraws_nothing(host, serve, site):
+    host.add_nvidia()
+    (libc := Libc(host)).set(fork_errno=errno.EAGAIN)
+    variables = [f"{name}={value}" for name, value in libc.env.items()]
+    daemon = serve(env=site("", command=["env", *variables, "dash", "-c", "/bin/true; exit 0"]))
+
+    view = daemon.until(lambda view: result(view)["streak"] > 2 and view.offered, never_faulty)
+
+    assert (codes(view.data), "Cannot fork" in result(view)["message"]) == (["check_unknown"], True)

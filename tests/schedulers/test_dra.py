@@ -41,6 +41,20 @@ def test_no_new_claim_gets_a_dead_gpu_until_it_is_repaired(api, dra_node, host, 
     dra_node.comes_to_offer(busy, dead)
 
 
+def test_unenforced_the_slice_keeps_every_gpu(api, dra_node, host, serve):
+    worn, lost = host.add_nvidia(2)
+    worn.set(remap_failed=1)
+    serve().settled()
+    adapter = api.adapter(host, "--dra", "--set=enforce=false")
+    dra_node.comes_to_offer(worn, lost)
+
+    lost.fail(15)
+
+    eventually(lambda: lost.id in dra_node.comes_to("True")["message"])
+    assert len(Job(api, "both", asking(2, constraints=[])).placed()) == 2
+    assert "this would offer less" in adapter.log
+
+
 def test_five_pods_of_400m_on_two_gpus_are_four_placed_and_one_pending(
     api, dra_node, dra_chart, host, serve
 ):

@@ -115,6 +115,45 @@ def test_it_takes_back_its_own_and_outlasts_the_api_server(api, host, serve):
     assert ("nodetally/L4.count" in node.labels, node.offers("nodetally/licence")) == (False, None)
 
 
+def test_a_suspect_changes_nothing_until_it_is_convicted(api, host, serve):
+    gpu, _ = host.add_nvidia(2)
+    node = api.add_node("gpu-17")
+    daemon = serve(grace="1h")
+    api.adapter(host, "--taint")
+    node.comes_to("False")
+    version = node.read()["metadata"]["resourceVersion"]
+
+    gpu.fail("hang")
+    daemon.until(lambda view: view.verdict == "unknown")
+    daemon.after_polls(10)
+    assert node.read()["metadata"]["resourceVersion"] == version
+
+    daemon.stop()
+    serve(listen=f"127.0.0.1:{daemon.port}")
+    assert "timed_out" in node.comes_to("True")["message"]
+    assert (node.offers(), node.taints) == ("1k", [OUR_TAINT])
+
+
+def test_unenforced_it_only_reports_and_still_lifts_an_earlier_taint(api, host, serve):
+    gpu, _ = host.add_nvidia(2)
+    gpu.fail(15)
+    node = api.add_node("gpu-17")
+    daemon = serve()
+    adapter = api.adapter(host, "--taint")
+    node.comes_to("True")
+    daemon.stop()
+    serve(listen=f"127.0.0.1:{daemon.port}", enforce=False)
+
+    adapter.says("this would taint the node")
+    assert (node.offers(), node.taints) == ("1k", [OUR_TAINT])
+    gpu.repair()
+    node.comes_to("False")
+    assert (node.offers(), node.taints) == ("2k", [])
+    gpu.fail(15)
+    node.comes_to("True")
+    assert (node.offers(), node.taints) == ("2k", [])
+
+
 def test_a_dry_run_prints_and_writes_nothing(api, host, serve):
     host.add_nvidia()[0].fail(15)
     node = api.add_node("gpu-17")

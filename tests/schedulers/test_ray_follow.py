@@ -87,6 +87,43 @@ def test_only_a_known_fault_sets_a_time_limit(host, serve, cli, ray):
     assert ray.run(1)[0].device == first.uuid
 
 
+def test_a_task_outlives_a_stall_a_fault_that_has_gone_and_a_fault_of_the_driver(host, serve, ray):
+    gpu, _ = host.add_nvidia(2)
+    daemon = serve(grace="1h")
+    follower = ray.follow("--drain-timeout=8s")
+    (task,) = ray.run(1)
+
+    host.nvml.fail("hang")
+    daemon.until(lambda view: view.verdict == "unknown")
+    assert task.outcome(2) == "not ended"
+    host.nvml.repair()
+    daemon.until(lambda view: view.verdict == "fine")
+    assert "draining" not in follower.log
+
+    gpu.fail(15)
+    follower.says("draining, for at most 8s")
+    gpu.repair()
+    follower.says("the fault has gone")
+    host.nvml.fail(18)
+    assert (task.outcome(10), task.finish()) == ("not ended", "finished")
+
+
+def test_unenforced_ray_gets_every_gpu_and_keeps_them(host, serve, cli, ray):
+    first, second = host.add_nvidia(2)
+    first.set(remap_failed=1)
+    serve(enforce=False).settled()
+    follower = ray.follow("--drain-timeout=1s")
+    ray.has_gpus(2)
+    nodes = ray.ask("node_ids()")
+
+    second.announce(79)
+    cli("cordon")
+
+    follower.says("this would drain the node")
+    assert [task.finish() for task in ray.run(2)] == ["finished"] * 2
+    assert (ray.ask("node_ids()"), "draining" in follower.log) == (nodes, False)
+
+
 def test_arguments_that_ray_refuses_end_the_command(host, serve, ray):
     host.add_nvidia()
     serve().settled()

@@ -184,3 +184,50 @@ def test_a_daemon_that_is_away_fails_no_job_and_changes_nothing(gpus, daemon, ex
     slurm.update("State=RESUME")
     assert slurm("srun", "--gres=gpu:2", "echo", "ran") == "ran"
     slurm.comes_to("idle none")
+
+
+@pytest.mark.parametrize("outcome", ["cleared", "convicted"])
+def test_a_job_waits_in_the_prolog_for_a_suspect(gpus, serve, cli, slurm, outcome):
+    daemon = serve(grace="1h" if outcome == "cleared" else "20s")
+    daemon.settled()
+    slurm.start(cli("export", "slurm").stdout, hooks=True)
+    gpus[0].fail("hang")
+    daemon.until(lambda view: view.verdict == "unknown")
+
+    job = slurm.submit("gpu:1", STAY)
+
+    eventually(lambda: f"waiting up to 120s for {gpus[0].id}" in slurm.hooks_log, 60)
+    assert ("drain" in slurm.after_check(), has_run(slurm, job)) == (False, False)
+    if outcome == "cleared":
+        gpus[0].repair()
+        eventually(lambda: has_run(slurm, job), 60)
+        finish(slurm, job)
+        slurm.comes_to("idle none")
+    else:
+        slurm.comes_to(f"drained nodetally: FAIL: {gpus[0].id} unhealthy (timed_out)")
+        assert (slurm.job_state(job), has_run(slurm, job)) == ("PENDING", False)
+
+
+def test_unenforced_hooks_only_log_and_still_lift_an_earlier_drain(
+    gpus, daemon, serve, export, slurm
+):
+    slurm.start(export, hooks=True)
+    gpus[0].fail(15)
+    daemon.until(lambda view: view.verdict == "faulty")
+    drained = slurm.after_check()
+    daemon.stop()
+    daemon = serve(enforce=False, grace="1h")
+    daemon.settled()
+
+    assert slurm.after_check() == drained != "idle none"
+    gpus[0].repair()
+    daemon.until(lambda view: view.verdict == "fine")
+    assert slurm.after_check() == "idle none"
+
+    for fault, verdict in [(15, "faulty"), (None, "fine"), ("hang", "unknown")]:
+        gpus[0].fail(fault)
+        daemon.until(lambda view, verdict=verdict: view.verdict == verdict)
+        finish(slurm, slurm.submit("gpu:1", STAY))
+        assert slurm.after_check() == "idle none"
+    assert "this would drain the node over job 1: FAIL" in slurm.hooks_log
+    assert "waiting" not in slurm.hooks_log

@@ -69,7 +69,7 @@ within 120 offers 3
 # Longer than the watchdog's period, in which nothing may happen.
 if within 45 restarted; then false; fi
 [ "$(unit MainPID)" = "$pid" ]
-journalctl -u nodetally -p warning -o cat | grep '^device .* unhealthy (timed_out)'
+journalctl -u nodetally -p warning -o cat | grep '^device .* unknown (timed_out)'
 mv /srv/fake/good /srv/fake/nvml.scenario
 within 180 offers 4
 passed "a hung GPU restarts nothing"

@@ -13,6 +13,7 @@ from nodetally.api.node import (
     ProbeStatus,
     Reason,
     ResourceMap,
+    Verdict,
 )
 from nodetally.api.quantity import parse_bytes, parse_quantity
 from nodetally.api.record import Cordon, Event, Usage, Workload
@@ -43,6 +44,7 @@ __all__ = [
     "RefusedError",
     "ResourceMap",
     "Usage",
+    "Verdict",
     "Workload",
     "parse_bytes",
     "parse_quantity",

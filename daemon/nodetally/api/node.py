@@ -52,6 +52,25 @@ class Health(OpenEnum):
     MISSING = "missing"
 
 
+class Verdict(OpenEnum):
+    """What a scheduler should do: use it, change nothing, give it no new work, or take it out."""
+
+    FINE = "fine"
+    UNKNOWN = "unknown"
+    HELD = "held"
+    FAULTY = "faulty"
+
+    @property
+    def gravity(self) -> int:
+        """For finding the gravest. One that only a later release knows counts as `unknown`."""
+        return {"fine": 0, "held": 2, "faulty": 3}.get(self, 1)
+
+    @property
+    def is_out(self) -> bool:
+        """Whether it must get no new work."""
+        return self in (Verdict.HELD, Verdict.FAULTY)
+
+
 class Occupancy(OpenEnum):
     """`leftover` is memory in use with no process on the device."""
 
@@ -124,6 +143,11 @@ class Device:
     last_xid: int | None = None
     # Empty unless `processes` is set.
     usage: tuple[Usage, ...] = ()
+    verdict: Verdict = Verdict.UNKNOWN
+    # One line. It is empty only from an earlier release, for which the client fills both in.
+    why: str = ""
+    # It is faulty by a fault of its own, and not by one of the node or of its driver.
+    own_fault: bool = False
 
     @property
     def is_identified(self) -> bool:
@@ -225,6 +249,11 @@ class Node:
     ports: tuple[Port, ...] = ()
     checks: tuple[CheckResult, ...] = ()
     cordons: tuple[Cordon, ...] = ()
+    # The gravest of the node's own verdict and those of the devices in its capacity.
+    verdict: Verdict = Verdict.UNKNOWN
+    why: str = ""
+    # The setting of that name. While it is false, the adapters take nothing out.
+    enforce: bool = True
 
     def find(self, name: str) -> Device | None:
         """The device with this id, UUID, PCI address or serial, in any letter case."""

@@ -1,7 +1,6 @@
 """`check` and `run-checks`."""
 
 import json
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -14,6 +13,7 @@ from nodetally.outputs import selection
 from nodetally.outputs.check import Check, Status, as_data, check_node
 from nodetally.settings import Loaded
 from nodetally.text import printable, suggest
+from nodetally.verdicts import with_devices
 
 
 @with_settings
@@ -44,7 +44,7 @@ def check(
     try:
         node = once_settled(reader, names, patience) if idle else reader.node(patience)
         chosen = selection.named(node, names)
-        node = replace(node, devices=tuple(chosen)) if names else node
+        node = with_devices(node, chosen) if names else node
         result = check_node(node, chosen if idle else ())
     except CannotTellError as error:
         result = Check(Status.CANNOT_TELL, printable(f"UNKNOWN: {error}"))

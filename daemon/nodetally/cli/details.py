@@ -26,6 +26,7 @@ def _sections(node: Node, device: Device, events: Sequence[Event]) -> Iterator[R
     simulated = " (simulated)" * node.resources.simulated
     yield text(f"Device {device.id} of {node.resources.node}{simulated}", "bold")
     facts = {
+        "Verdict": device.verdict,
         "Health": f"{device.health}, {'' if device.allocatable else 'not '}on offer",
         "Vendor": device.vendor,
         "Product": device.product,

@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from nodetally.api import CannotTellError, Node, RefusedError
@@ -69,6 +70,7 @@ class NodeReader:
                 "add --local, or change the daemon's settings"
             )
         node = self.ask(patience) if patience else self.ask_when_started()
+        node = replace(node, enforce=node.enforce and self.settings.enforce)
         if not masks_in(self._environ):
             return node
         from nodetally.merge.resources import on_offer

@@ -14,9 +14,10 @@ from nodetally.cli.events import read_history
 from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds, with_settings
 from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
 from nodetally.outputs import selection
-from nodetally.outputs.check import Status, check_node, gaps
+from nodetally.outputs.check import Status, check_node
 from nodetally.outputs.history import select
 from nodetally.settings import Loaded
+from nodetally.verdicts import gaps
 
 _SHOWN = (
     "resources",
@@ -28,6 +29,9 @@ _SHOWN = (
     "ports",
     "checks",
     "cordons",
+    "verdict",
+    "why",
+    "enforce",
 )
 
 

@@ -14,11 +14,11 @@ from nodetally.outputs import selection
 from nodetally.outputs.check import Status
 from nodetally.settings import Loaded
 from nodetally.sources.host.machine import identify
-from nodetally.sources.workers.self_test import run_self_test
+from nodetally.sources.self_test import Tester
 from nodetally.state import marks
 from nodetally.state.records import Mark
 from nodetally.text import printable
-from nodetally_probes.api.self_test import Verdict
+from nodetally_probes.api.self_test import SelfTestResult
 from nodetally_probes.vendors import quirks_of
 
 _WORDS = {"passed": "passed", "faulty": "FAILED", "unknown": "could not tell"}
@@ -52,15 +52,14 @@ def self_test(
     # Beside devices that have a test, those that have none leave the exit status alone.
     testable = {d.id for d in devices if quirks_of(d.probe).self_test}
     outcomes: list[str] = []
+    tester = Tester(reader.look, node, *deadlines)
     for device in devices:
-        # A job may have started since the last look.
-        fresh = reader.look().find(device.id) if outcomes and device.id in testable else device
-        verdict = run_self_test(fresh, *deadlines) if fresh else Verdict("unknown", "it has gone")
-        print(printable(f"{device.id} {_WORDS[verdict.outcome]}: {verdict.message}"), flush=True)
+        result = tester.judge(device)
+        print(printable(f"{device.id} {_WORDS[result.outcome]}: {result.message}"), flush=True)
         if device.id in testable or not testable:
-            outcomes.append(verdict.outcome)
+            outcomes.append(result.outcome)
         try:
-            _record(verdict, fresh or device, node, loaded, url)
+            _record(result, device, node, loaded, url)
         except (RefusedError, CannotTellError) as error:
             say(f"the map does not show this result: {error}")
             outcomes.append("unknown")
@@ -70,18 +69,20 @@ def self_test(
         raise typer.Exit(Status.CANNOT_TELL)
 
 
-def _record(verdict: Verdict, device: Device, node: Node, loaded: Loaded, url: str | None) -> None:
+def _record(
+    result: SelfTestResult, device: Device, node: Node, loaded: Loaded, url: str | None
+) -> None:
     card = (node.find(device.parent or device.id) or device).uuid
     earlier = [
         mark
         for mark in marks.read(loaded.settings.state_folder).of("selftest")
         if mark.uuid == device.uuid or (mark.card == card and not node.find(mark.uuid or ""))
     ]
-    if verdict.outcome == "faulty":
+    if result.outcome == "faulty":
         boot_id = identify(loaded.settings.host_root).boot_id
-        mark = Mark("selftest", secrets.token_hex(8), device.id, device.uuid, verdict.message)
+        mark = Mark("selftest", secrets.token_hex(8), device.id, device.uuid, result.message)
         (writer := MarkWriter(loaded, url)).put(replace(mark, boot_id=boot_id, card=card))
         writer.report(f"{device.id} has the reason self_test_failed")
-    elif verdict.outcome == "passed" and earlier:
+    elif result.outcome == "passed" and earlier:
         (writer := MarkWriter(loaded, url)).remove(earlier)
         writer.report(f"the earlier failure of {device.id} is lifted")

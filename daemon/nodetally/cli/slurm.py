@@ -16,6 +16,7 @@ from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
 from nodetally.cli.settling import IDLE_SECONDS, once_settled
 from nodetally.client.client import StartingError
 from nodetally.outputs.check import Status
+from nodetally.schedulers.intentions import Intentions
 from nodetally.schedulers.slurm import hooks
 from nodetally.schedulers.slurm.drain import locked_drain
 from nodetally.settings import Loaded
@@ -68,7 +69,7 @@ def _job_hook(command: Callable[..., None]) -> Callable[..., None]:
 @with_settings
 def prolog(loaded: Loaded, url: Url = None) -> None:
     """For Prolog: if the job's GPUs are bad or not clean, drain the node and exit 1."""
-    _judge_job(loaded, url)
+    _judge_job(loaded, url, is_prolog=True)
 
 
 @slurm.command()
@@ -76,23 +77,34 @@ def prolog(loaded: Loaded, url: Url = None) -> None:
 @with_settings
 def epilog(loaded: Loaded, url: Url = None) -> None:
     """For Epilog: if the job has left its GPUs bad or not clean, drain the node and exit 1."""
-    _judge_job(loaded, url)
+    _judge_job(loaded, url, is_prolog=False)
 
 
-def _judge_job(loaded: Loaded, url: str | None) -> None:
+def _judge_job(loaded: Loaded, url: str | None, is_prolog: bool) -> None:
     logs.configure(loaded.settings)
     # Slurm's variables hold its own numbers, which no runtime would read the same way.
     reader, name, objection = NodeReader(loaded, url, masks=False), _node_name(), None
-    settle = partial(once_settled, reader, patience=IDLE_SECONDS)
+    ask, job = partial(reader.node, ANSWER_SECONDS), os.environ.get("SLURM_JOB_ID")
+
+    def settle(ids: list[str]) -> Node:
+        return node if is_prolog and not node.enforce else once_settled(reader, ids, IDLE_SECONDS)
+
     try:
-        if objection := hooks.object_to_job(reader.node(ANSWER_SECONDS), name, os.environ, settle):
+        # Only a daemon can clear or convict a suspect.
+        waits, seconds = is_prolog and reader.asks_daemon, 2 * loaded.settings.grace
+        node = hooks.once_cleared(ask, name, os.environ, seconds) if waits else ask()
+        objection = hooks.object_to_job(node, name, os.environ, settle)
+        if objection and not node.enforce:
+            Intentions().note(f"drain the node over job {job}", objection.why)
+            return
+        if objection:
             # Before we exit, so that the reason is ours and not Slurm's "Prolog error".
             with locked_drain(name, reader.settings.state_folder) as drain:
                 drain.set(*objection)
     except CannotTellError as error:
         _log.warning("%s", error)
     if objection:
-        _log.warning("job %s: %s", os.environ.get("SLURM_JOB_ID"), objection.why)
+        _log.warning("job %s: %s", job, objection.why)
         raise typer.Exit(Status.NO)
 
 

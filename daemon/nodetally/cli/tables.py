@@ -88,7 +88,9 @@ def _sections(node: Node) -> Iterator[RenderableType]:
         title.append(text(f"  {node.health.upper()}", _COLOURS.get(node.health, "")))
     if resources.cordoned:
         title.append(text(f"  CORDONED {node.cordon_reason}", "bold red"))
-    yield from (title, "")
+    if not node.enforce:
+        title.append("  NOT ENFORCED: schedulers take nothing out", "bold yellow")
+    yield from (title, text(f"Verdict: {node.verdict}: {node.why}"), "")
     yield table(
         "RESOURCE CAPACITY> ALLOCATABLE>",
         (

@@ -8,10 +8,21 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
-from nodetally.api import CannotTellError, Device, Event, Fit, Node, RefusedError, ResourceMap, wire
+from nodetally.api import (
+    CannotTellError,
+    Device,
+    Event,
+    Fit,
+    Health,
+    Node,
+    RefusedError,
+    ResourceMap,
+    wire,
+)
 from nodetally.api.node import with_partition
 from nodetally.api.responses import STARTING, Devices, Events, Problem
 from nodetally.client.transport import NoAnswerError, Reply, Transport
+from nodetally.verdicts import NOT_OWN_FAULTS, judged
 
 _T = TypeVar("_T")
 _WAIT_SECONDS = 60
@@ -64,7 +75,9 @@ class Client:
 
     def devices(self) -> tuple[Device, ...]:
         """Every device, counted or not."""
-        return tuple(map(with_partition, self._ask("/v1/devices", Devices).devices))
+        devices = self._ask("/v1/devices", Devices).devices
+        # An earlier release sends no verdicts, and it takes the whole node to derive them.
+        return devices if all(device.why for device in devices) else self.node().devices
 
     def events(
         self, limit: int | None = None, *, device: str | None = None, since: str | None = None
@@ -99,7 +112,7 @@ class Client:
         return self._watch("/v1/resources", ResourceMap)
 
     def watch_node(self) -> Iterator[Node]:
-        """Like `watch`, and also when a health or a reason changes; not for readings."""
+        """Like `watch`, and also when a verdict, a health or a reason changes; not for readings."""
         return map(_upgraded, self._watch("/v1/node", Node))
 
     def _ask(self, path: str, shape: type[_T], **query: object) -> _T:
@@ -140,4 +153,13 @@ class Client:
 
 
 def _upgraded(node: Node) -> Node:
-    return replace(node, devices=tuple(map(with_partition, node.devices)))
+    """Fill in what a daemon of an earlier release does not send."""
+    if node.why:
+        return node
+    devices = (replace(with_partition(d), own_fault=_has_own_fault(d)) for d in node.devices)
+    return judged(replace(node, devices=tuple(devices)))
+
+
+def _has_own_fault(device: Device) -> bool:
+    is_broken = device.health in (Health.UNHEALTHY, Health.MISSING)
+    return is_broken and any(reason.code not in NOT_OWN_FAULTS for reason in device.reasons[:1])

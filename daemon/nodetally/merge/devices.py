@@ -28,6 +28,8 @@ def devices_of(
     model = vendor.model(function) if function else None
     live = card.answer.report if card.answer and assessment.fresh else _UNREAD
     occupancy = occupancy_of(live)
+    probation = assessment.card_state.probation
+    is_recovering = Cause("recovering") in assessment.causes
     whole = Device(
         id=card.id,
         vendor=vendor.maker,
@@ -63,6 +65,7 @@ def devices_of(
         firmware_version=identity.firmware_version,
         slot=card.slot,
         last_xid=_last_xid(assessment) if vendor.quirks.raises_xids else None,
+        own_fault=is_recovering and probation is not None and probation.is_own,
     )
     shared = [*assessment.causes, *_exclusion(settings, whole.id, whole.uuid, whole.parent)]
     # A partition's failure passes to its card when the card is split anew.
@@ -180,4 +183,5 @@ def _apply_rules(device: Device, causes: Iterable[Cause], overrides: Mapping[str
         allocatable=max(ruling.effects, default=Effect.NOTE) <= Effect.DEGRADED,
         in_capacity=Effect.UNCOUNTED not in ruling.effects,
         reasons=ruling.reasons,
+        own_fault=device.own_fault or ruling.is_own_fault,
     )

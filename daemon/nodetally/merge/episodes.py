@@ -14,14 +14,10 @@ from nodetally.merge.inputs import Inputs
 from nodetally.rules import Effect
 from nodetally.rules.faults import REPEAT_DAYS, REPEATS
 from nodetally.state.records import Episodes
+from nodetally.verdicts import NOT_OWN_FAULTS
 
 _WINDOW_SECONDS = REPEAT_DAYS * 86400
 _MOST_KEPT = 100
-# These tell of the host's set-up, and some pass at every boot. Probation follows a failed driver.
-_NOT_THE_CARDS = (
-    *("recovering", "expected", "driver_not_bound"),
-    *("fabric_not_ready", "confidential_not_ready", "compute_prohibited"),
-)
 # A sound card shows these while its driver starts, so they count only once it has worked.
 _AT_A_START = ("unavailable", "not_listed")
 
@@ -60,7 +56,7 @@ class EpisodeCounter:
     def _has_fault(self, device: Device, has_worked: bool) -> bool:
         if device.health not in (Health.UNHEALTHY, Health.MISSING):
             return False
-        ignored = _NOT_THE_CARDS if has_worked else (*_NOT_THE_CARDS, *_AT_A_START)
+        ignored = NOT_OWN_FAULTS if has_worked else (*NOT_OWN_FAULTS, *_AT_A_START)
         # The gravest reason comes first, and a log line may have made it graver than its rule.
         first, *others = (reason.code for reason in device.reasons)
         policy = self._inputs.settings.policy

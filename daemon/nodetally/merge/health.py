@@ -13,11 +13,13 @@ from nodetally.merge.findings import Siblings, findings_of, lasting, needs_no_re
 from nodetally.merge.inputs import CardState, Inputs, Probation
 from nodetally.merge.latches import Latches
 from nodetally.merge.occupancy import occupancy_of
-from nodetally.merge.reasons import Cause
+from nodetally.merge.reasons import Cause, apply_rules
 from nodetally.rules import Effect
 from nodetally.sources.workers.report import NEVER, Answer
 from nodetally.state.records import StandingFinding
 from nodetally_probes.api import Condition, Finding, ProbeState
+
+_WHILE_SUSPECTED = "Wait. It is being tested alone, and is then offered again or found faulty."
 
 
 class Assessment(NamedTuple):
@@ -57,24 +59,29 @@ def assess(
         findings = findings_of(
             card.key, answer.report, earlier, card_state.most_links_up, leftover_for, siblings
         )
+        # The workers forget a conviction when slots shift, but a card that has not answered since
+        # its fault is no mere suspect.
+        probation = card_state.probation
+        is_still_out = probation is not None and probation.is_own and not probation.good_polls
+        cause_of = _suspicion if answer.suspected and not is_still_out else Cause
         for finding in findings:
             own = partition_causes.setdefault(finding.part, []) if finding.part else causes
-            own.append(Cause(finding.code, finding.detail))
+            own.append(cause_of(finding.code, finding.detail))
         # A fault that both the probe and the log have told of is over once the probe finds it gone.
         latches.cure(card.key, tuple({f.code for f in earlier} - {f.code for f in findings}))
         standing = standing if answer.failed else lasting(findings)
 
-    faulty = any(rules.rule_for(c.code, settings.policy).effect >= Effect.UNHEALTHY for c in causes)
-    if (faulty and probe.state is ProbeState.OK) or (probe.has_failed and card_state.listed):
-        card_state = replace(card_state, probation=Probation(0, NEVER))
-    elif card_state.probation and answer and fresh:
-        good = card_state.probation.good_polls + (
-            answer.read_at != card_state.probation.last_read_at
-        )
-        served = good >= settings.recovery_polls
-        card_state = replace(
-            card_state, probation=None if served else Probation(good, answer.read_at)
-        )
+    ruling, probation = apply_rules(causes, settings.policy), card_state.probation
+    if ruling.is_fault and probe.state is ProbeState.OK:
+        card_state = replace(card_state, probation=Probation(0, NEVER, ruling.is_own_fault))
+    elif probe.has_failed and card_state.listed:
+        is_own = probation is not None and probation.is_own
+        card_state = replace(card_state, probation=Probation(0, NEVER, is_own))
+    elif probation and answer and fresh:
+        is_good_poll = answer.read_at != probation.last_read_at and not answer.suspected
+        probation = Probation(probation.good_polls + is_good_poll, answer.read_at, probation.is_own)
+        served = probation.good_polls >= settings.recovery_polls
+        card_state = replace(card_state, probation=None if served else probation)
         if not served:
             causes.append(Cause("recovering"))
 
@@ -84,6 +91,11 @@ def assess(
         expiries.append(until)
     expires_at = min(expiries, default=math.inf)
     return Assessment(causes, partition_causes, fresh, card_state, standing, expires_at)
+
+
+def _suspicion(code: str, detail: str) -> Cause:
+    rule = rules.RULES[code]._replace(effect=Effect.UNKNOWN, remedy=_WHILE_SUSPECTED)
+    return Cause(code, detail, rule=rule)
 
 
 def _after_reading(card_state: CardState, answer: Answer) -> CardState:

@@ -50,6 +50,8 @@ class Probation(NamedTuple):
 
     good_polls: int
     last_read_at: float
+    # Whether that fault was the card's own, and not its driver's.
+    is_own: bool = False
 
 
 class EventCount(NamedTuple):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from nodetally import rules
 from nodetally.api import Health, Reason
 from nodetally.rules import Effect, Rule
+from nodetally.verdicts import NOT_OWN_FAULTS
 
 _HEALTH = {
     Effect.MISSING: Health.MISSING,
@@ -32,6 +33,17 @@ class Ruling(NamedTuple):
     health: Health | None
     effects: tuple[Effect, ...]
     reasons: tuple[Reason, ...]
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether one of the causes withdraws a device as broken."""
+        return self.health in (Health.UNHEALTHY, Health.MISSING)
+
+    @property
+    def is_own_fault(self) -> bool:
+        """Whether one of those is the device's own."""
+        ruled = zip(self.effects, self.reasons, strict=False)
+        return any(e >= Effect.UNHEALTHY and r.code not in NOT_OWN_FAULTS for e, r in ruled)
 
 
 def apply_rules(causes: Iterable[Cause], overrides: Mapping[str, str]) -> Ruling:

@@ -12,6 +12,7 @@ from nodetally.merge.inputs import Inputs
 from nodetally.merge.visibility import apply_masks
 from nodetally.settings import Settings
 from nodetally.text import as_label, is_label_value
+from nodetally.verdicts import with_devices
 from nodetally_probes.vendors import masks_in
 
 
@@ -67,9 +68,8 @@ def on_offer(node: Node, environ: Mapping[str, str]) -> Node:
             left = max(usable[name] - exact(node.reserved.get(name, 0)), Decimal(0))
             allocatable[name] = plain(min(left, exact(most)))
     resources = replace(node.resources, allocatable=allocatable, accelerators=groups)
-    return replace(
-        node, resources=resources, devices=devices, masks=(*node.masks, *masks_in(environ))
-    )
+    node = replace(node, resources=resources, masks=(*node.masks, *masks_in(environ)))
+    return with_devices(node, devices)
 
 
 def device_labels(devices: Iterable[Device]) -> dict[str, str]:

@@ -28,6 +28,7 @@ from nodetally.merge.remedies import filled, with_remedies
 from nodetally.merge.resources import on_offer, resource_map
 from nodetally.rules.faults import REPEAT_DAYS, REPEATS
 from nodetally.state.records import KnownCard, StandingFinding, State
+from nodetally.verdicts import judged
 from nodetally_probes.api import ProbeState
 from nodetally_probes.vendors import all_vendors
 
@@ -148,6 +149,12 @@ def _node(
     unmatched = exclusion_warnings(
         [x for x in settings.exclude if x not in adapters], final, probes
     )
+    of_workers = (
+        f"{probe.name}: {warning}"
+        for probe in probes
+        if probe.state is not ProbeState.NO_HARDWARE
+        for warning in inputs.reports[probe.name].warnings
+    )
     node = Node(
         resources=resources,
         scope=settings.scope,
@@ -155,7 +162,7 @@ def _node(
         reserved={name: plain(amount) for name, amount in settings.reserved.items()},
         devices=final,
         probes=tuple(probes),
-        warnings=(*inputs.warnings, *inputs.marks.problems, *unmatched),
+        warnings=(*inputs.warnings, *inputs.marks.problems, *of_workers, *unmatched),
         marks=tuple(mark.token for mark in inputs.marks.found),
         cordon_reason="; ".join(cordon.reason for cordon in of_node if cordon.reason),
         cordons=cordons,
@@ -164,8 +171,9 @@ def _node(
         kernel_log=inputs.kernel_log,
         ports=ports,
         checks=tuple(inputs.checks.values()),
+        enforce=settings.enforce,
     )
-    return on_offer(node, inputs.environ)
+    return on_offer(judged(node), inputs.environ)
 
 
 def _inventory(

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodetally import rules
-from nodetally.api import Device, Reason
+from nodetally.api import Device, Verdict
 from nodetally.merge.devices import withhold
 from nodetally.merge.reasons import Cause, reason_for
+from nodetally.text import printable
 from nodetally_probes.api import Vendor
 from nodetally_probes.vendors import all_vendors
 
@@ -27,11 +28,14 @@ def apply_masks(devices: Sequence[Device], environ: Mapping[str, str]) -> tuple[
                 d.id: detail for d in own if d.in_capacity and not {d.id, d.parent} & {*shown}
             }
             own = [replace(d, index=shown.index(d.id)) for d in own if d.id in shown]
-    return tuple(withhold(d, _masked(hidden[d.id])) if d.id in hidden else d for d in devices)
+    return tuple(_masked(d, hidden[d.id]) if d.id in hidden else d for d in devices)
 
 
-def _masked(detail: str) -> Reason:
-    return reason_for(Cause("masked", detail), rules.RULES["masked"])
+def _masked(device: Device, detail: str) -> Device:
+    reason = reason_for(Cause("masked", detail), rules.RULES["masked"])
+    if device.verdict is Verdict.FINE:
+        device = replace(device, verdict=Verdict.HELD, why=printable(reason.message))
+    return withhold(device, reason)
 
 
 def _in_force(vendor: Vendor, environ: Mapping[str, str]) -> list[str]:

@@ -11,9 +11,9 @@ from nodetally.api.node import LABEL_PREFIX, TYPE_PREFIX
 from nodetally.api.quantity import exact
 from nodetally.merge.resources import device_labels
 from nodetally.outputs import selection
-from nodetally.outputs.check import failed_probes
 from nodetally.outputs.export import Export
 from nodetally.text import as_label
+from nodetally.verdicts import failed_probes
 from nodetally_probes.vendors import all_vendors
 
 # Long enough for a restart or an upgrade to pass unnoticed.

@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-from nodetally.api import Node, ProbeState
+from nodetally.api import Node, ProbeState, Verdict
 from nodetally.merge.resources import on_offer
-from nodetally.outputs.verdict import Standing, judge_device
 
 
 def as_last_known(node: Node, last: Node | None) -> Node | None:
     """The node, with each device that cannot be told as it was in `last`. None if one never was."""
     before = {device.id: device for device in last.devices} if last else {}
-    unknown = {d.id for d in node.devices if judge_device(node, d).standing is Standing.UNKNOWN}
+    unknown = {d.id for d in node.devices if d.verdict is Verdict.UNKNOWN}
     is_starting = any(probe.state is ProbeState.STARTING for probe in node.probes)
     if is_starting and last:
         # It may not have listed all of its devices yet.

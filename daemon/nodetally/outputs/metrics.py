@@ -17,6 +17,7 @@ from nodetally.api import (
     Occupancy,
     Port,
     ProbeStatus,
+    Verdict,
     Workload,
 )
 from nodetally.record.usage import MAX_WORKLOADS, OTHER
@@ -170,6 +171,12 @@ ROWS = (
     ),
     _of_node("node_cordoned", "1 if the whole node is cordoned.", lambda n: n.resources.cordoned),
     Row(
+        "nodetally_node_verdict",
+        "1 for the node's verdict, 0 for the other three.",
+        ("verdict",),
+        lambda node: (((verdict.value,), node.verdict is verdict) for verdict in Verdict),
+    ),
+    Row(
         "nodetally_node_health",
         "1 for the node's own health, 0 for the other two.",
         ("health",),
@@ -214,6 +221,12 @@ ROWS = (
             for device in node.devices
             if not device.partition and any(values := [getattr(device, n) for n in _HARDWARE])
         ),
+    ),
+    Row(
+        "nodetally_device_verdict",
+        "1 for the device's verdict, 0 for the other three.",
+        ("device", "verdict"),
+        lambda node: (((d.id, v.value), d.verdict is v) for d in node.devices for v in Verdict),
     ),
     Row(
         "nodetally_device_health",

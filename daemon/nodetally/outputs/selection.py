@@ -3,9 +3,9 @@
 import re
 from collections.abc import Collection, Iterable
 
-from nodetally.api import CannotTellError, Device, Health, Node, RefusedError
-from nodetally.outputs.check import gaps
+from nodetally.api import CannotTellError, Device, Health, Node, RefusedError, Verdict
 from nodetally.text import suggest
+from nodetally.verdicts import gaps
 from nodetally_probes.vendors import all_vendors, quirks_of
 
 
@@ -93,9 +93,11 @@ def doubts(
         for v in all_vendors().values()
         if vendor in (None, v.maker) and resource in (None, v.resource) and v.name not in settled
     ]
-    unread = (
-        d for d in matching(node, vendor) if d.probe in probes and d.has_reason("stale", "starting")
+    unknown = (
+        d for d in matching(node, vendor) if not d.allocatable and d.verdict is Verdict.UNKNOWN
     )
+    # A device that we may not open stays so, and must not hold up the answer about the others.
+    unread = (d for d in unknown if d.probe in probes and not d.has_reason("access_denied"))
     return gaps(node, probes) or [f"{device.id} {device.reasons[0].code}" for device in unread]
 
 

@@ -60,6 +60,12 @@ UNASKED: Mapping[str, Rule] = {
         "See the kernel log, and try the vendor's own tool.",
         _RETRIED,
     ),
+    "no_worker": Rule(
+        Effect.UNKNOWN,
+        "The daemon cannot keep a worker process running, which is no fault of the device",
+        "Look for what kills or stops its processes, and at its limits on memory, tasks and files.",
+        _RETRIED,
+    ),
     "stuck": Rule(
         Effect.UNKNOWN,
         "Workers are stuck in the driver and cannot be killed, so no more are started",
@@ -72,6 +78,7 @@ UNASKED: Mapping[str, Rule] = {
 STATE_CODES: Mapping[ProbeState, str] = {
     **{state: state.value for state in ProbeState if state.value in UNASKED},
     ProbeState.TIMED_OUT: "library_timed_out",
+    ProbeState.SILENT: "library_timed_out",
     ProbeState.CRASHED: "library_crashed",
     ProbeState.FAILED: "library_failed",
 }

@@ -16,7 +16,6 @@ from nodetally.api.responses import STARTING, Devices, Events, Fine, Probes
 from nodetally.engine.assembly import MARKS
 from nodetally.engine.engine import Engine
 from nodetally.outputs import dcgm, metrics
-from nodetally.outputs.check import gaps
 from nodetally.outputs.history import select
 from nodetally.server import problems, scheduling
 from nodetally.server.access import OPEN_PATHS
@@ -28,6 +27,7 @@ from nodetally.server.page import page
 from nodetally.server.problems import documented
 from nodetally.server.watch import MAX_WAIT_SECONDS, Topic, Watchers
 from nodetally.state.records import MAX_EVENTS
+from nodetally.verdicts import gaps
 
 _Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]
 _WATCHED: dict[int | str, dict[str, Any]] = {

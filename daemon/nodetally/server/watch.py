@@ -20,8 +20,11 @@ def _digest(content: bytes) -> str:
 def _without_readings(node: Node) -> object:
     """What a watcher of the node is woken for."""
     return (
-        (node.resources, node.health, node.reasons, node.cordon_reason),
-        [(d.id, d.uuid, d.health, d.allocatable, d.reasons) for d in node.devices],
+        (node.resources, node.verdict, node.enforce, node.health, node.reasons, node.cordon_reason),
+        [
+            (d.id, d.uuid, d.verdict, d.own_fault, d.health, d.allocatable, d.reasons)
+            for d in node.devices
+        ],
         [(probe.name, probe.state) for probe in node.probes],
     )
 

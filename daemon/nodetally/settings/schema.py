@@ -85,6 +85,10 @@ class Settings(BaseModel):
     deadline: _Duration = 5.0
     init_deadline: _Duration = 60.0
     max_age: _Duration = Field(default_factory=_default_max_age)
+    grace: Annotated[float, PlainValidator(values.duration_or_zero)] = Field(
+        default_factory=lambda settings: 12 * settings["interval"]
+    )
+    enforce: bool = True
     recovery_polls: Annotated[int, PlainValidator(values.count)] = 3
     keep_open: bool = True
     sensors: bool = True

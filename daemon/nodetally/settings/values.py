@@ -65,6 +65,11 @@ def duration(value: object) -> float:
     return seconds
 
 
+def duration_or_zero(value: object) -> float:
+    """Likewise, or 0 for no wait."""
+    return duration(value) if parse_duration(value) else 0.0
+
+
 def path(value: object) -> Path:
     """An absolute path, so that workers and later commands mean the same one."""
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):

@@ -1,7 +1,6 @@
 """Operators' marks as a source, and the timing of their pauses."""
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,20 +37,30 @@ class MarkSource:
         # The uptime at which each pause ends.
         self._pause_ends: dict[Mark, float] = {}
         self._pauses_changed: set[asyncio.Event] = set()
+        self._watchers: list[Callable[[], None]] = []
+        self._tokens: set[str] = set()
         self._report(self._marks)
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        """Call back whenever a mark has come or gone."""
+        self._watchers.append(callback)
 
     async def poll(self) -> None:
         """Report the marks as of now; while the disk blocks, as they last were."""
         # A read that is under way may have listed the folder before the caller's mark was there.
         wanted = self._reads_begun + 1
-        with contextlib.suppress(TimeoutError):
+        problem = None
+        try:
             async with asyncio.timeout(_READ_SECONDS):
                 while self._reads_ended < wanted and not self._has_taken(_READ_SECONDS):
                     await self._reading.start()
-        if not self._has_taken(self._settings.deadline):
-            self._report(self._marks)
-        else:
-            self._report(replace(self._marks, problems=(f"reading {self._folder} blocks",)))
+        except TimeoutError:
+            pass
+        except OSError as error:
+            problem = f"{self._folder} cannot be read: {error.strerror}"
+        if self._has_taken(self._settings.deadline):
+            problem = f"reading {self._folder} blocks"
+        self._report(replace(self._marks, problems=(problem,)) if problem else self._marks)
 
     async def run(self) -> None:
         """Read until cancelled."""
@@ -101,3 +110,7 @@ class MarkSource:
             mark.token for mark, end in self._pause_ends.items() if end <= self._clock.uptime()
         )
         self._publish(replace(found, ended_pauses=frozenset(ended)))
+        if found.files.keys() != self._tokens:
+            self._tokens = set(found.files)
+            for callback in self._watchers:
+                callback()

@@ -65,7 +65,7 @@ class Persisted(Generic[_T]):
                     before = f"writing {self._file.path} blocks; carrying on from memory"
                     self._write_problem = before
                     on_problem()
-                self._write_problem = await writing
+                self._write_problem = await self._problem_of(writing)
                 if self._write_problem != before:
                     on_problem()
                 if self._write_problem:
@@ -78,15 +78,16 @@ class Persisted(Generic[_T]):
     async def close(self) -> None:
         """Write and flush what is left."""
         while self._is_behind():
-            if await self._writing.start():
+            if await self._problem_of(self._writing.start()):
                 return
-        await in_thread(self._flush)
+        await self._problem_of(in_thread(self._flush))
 
     async def _keep_flushed(self, retry_seconds: float, on_problem: Callable[[], None]) -> None:
         while True:
             await self._unflushed.wait()
             self._unflushed.clear()
-            before, self._flush_problem = self._flush_problem, await in_thread(self._flush)
+            before = self._flush_problem
+            self._flush_problem = await self._problem_of(in_thread(self._flush))
             if self._flush_problem != before:
                 on_problem()
             if self._flush_problem:
@@ -96,24 +97,22 @@ class Persisted(Generic[_T]):
     def _is_behind(self) -> bool:
         return self._loaded.writable and self.record != self._written
 
-    def _write(self) -> str | None:
+    def _write(self) -> None:
         record = self.record
         # After a failed flush the kernel may have dropped the data, so it is written again.
         if self._is_behind() or self._flush_problem:
-            try:
-                self._file.write(record)
-            except OSError as error:
-                return self._describe(error)
+            self._file.write(record)
             self._written = record
-        return None
 
-    def _flush(self) -> str | None:
+    def _flush(self) -> None:
+        if self._loaded.writable:
+            self._file.flush()
+
+    async def _problem_of(self, call: asyncio.Future[None]) -> str | None:
         try:
-            if self._loaded.writable:
-                self._file.flush()
+            await call
         except OSError as error:
-            return self._describe(error)
+            return (
+                f"{self._file.path} cannot be written ({error.strerror}); carrying on from memory"
+            )
         return None
-
-    def _describe(self, error: OSError) -> str:
-        return f"{self._file.path} cannot be written ({error.strerror}); carrying on from memory"

@@ -10,11 +10,15 @@ from nodetally_probes.worker.threads import Threads
 
 _T = TypeVar("_T")
 _THREADS = Threads()
-_DISK_SECONDS = 0.5
+# The longest that news of a fault waits for a disk.
+DISK_SECONDS = 0.5
 
 
 def in_thread(function: Callable[[], _T]) -> asyncio.Future[_T]:
-    """Like `asyncio.to_thread`, but a call that hangs on a disk cannot hold up our exit."""
+    """Like `asyncio.to_thread`, but a call that hangs on a disk cannot hold up our exit.
+
+    If no thread can be started, the result is an OSError.
+    """
     return asyncio.wrap_future(_start(function))
 
 
@@ -26,13 +30,10 @@ class DiskCall(Generic[_T]):
         self._call: Future[_T] | None = None
         self._overdue_at = 0.0
 
-    def run(self) -> bool:
-        """Make a new call, and say whether it ended in time. None is made behind an overdue one."""
-        if self._call and not self._ends_in_time(self._call):
-            return False
-        if ended := self._ends_in_time(call := self._under_way()):
-            call.result()
-        return ended
+    def run(self) -> None:
+        """Make a new call, and wait for it a short while. None is made behind an overdue one."""
+        if self._call is None or self._ends_in_time(self._call):
+            self._ends_in_time(self._under_way())
 
     def start(self) -> asyncio.Future[_T]:
         """The result of the call that is under way, or else of a new one."""
@@ -41,7 +42,7 @@ class DiskCall(Generic[_T]):
     def _under_way(self) -> Future[_T]:
         if self._call is None or self._call.done():
             self._call = _start(self._function)
-            self._overdue_at = time.monotonic() + _DISK_SECONDS
+            self._overdue_at = time.monotonic() + DISK_SECONDS
         return self._call
 
     def _ends_in_time(self, call: Future[_T]) -> bool:
@@ -58,5 +59,8 @@ def _start(function: Callable[[], _T]) -> Future[_T]:
         except Exception as error:  # Handed to whoever awaits the result.
             result.set_exception(error)
 
-    _THREADS.start(run)
+    try:
+        _THREADS.start(run)
+    except OSError as error:
+        result.set_exception(error)
     return result

@@ -1,20 +1,23 @@
-"""Marking each call into a driver, so that a worker can tell a slow device from a hung one."""
+"""Marking each call into a driver, so that a slow device can be told from a hung one."""
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-_UNWATCHED = nullcontext()
+_CALL = nullcontext()
 _thread = threading.local()
 
 
 def driver_call() -> AbstractContextManager[None]:
     """Wrap one call that may block: `with driver_call(): ...`.
 
-    `deadline` applies to each such call. A probe that marks none has it for a device's whole read.
+    `deadline` starts anew at each such call. A probe that marks none has it for a whole read.
     """
-    return getattr(_thread, "watch", _UNWATCHED)
+    if before_call := getattr(_thread, "before_call", None):
+        before_call()
+    return _CALL
 
 
-def watch_this_thread(watch: AbstractContextManager[None]) -> None:
-    """Have `watch` entered and left around each driver call that this thread makes from now on."""
-    _thread.watch = watch
+def watch_this_thread(before_call: Callable[[], None]) -> None:
+    """Have `before_call` run ahead of each driver call that this thread makes from now on."""
+    _thread.before_call = before_call

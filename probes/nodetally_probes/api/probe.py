@@ -62,12 +62,15 @@ class Library(Probe, Protocol):
     """A probe whose slots are indexes, which can shift, and whose `identify` wakes a device."""
 
     def slots(self) -> tuple[str, ...]:
-        """The listing's slots alone, which are asked for again as a round ends."""
+        """The listing's slots alone, which are asked for again as a poll ends."""
 
 
 @runtime_checkable
 class Listener(Probe, Protocol):
     """A probe whose devices announce events between polls."""
 
-    def listen(self, slot: str, identity: Identity) -> None:
-        """Pass the device's events to `notify` from now on. Called after every `identify`."""
+    def listen(self, slot: str, identity: Identity) -> str | None:
+        """Pass the device's events to `notify` from now on, or return why that has failed.
+
+        It is called after every `identify`, so a failure is tried again in each poll.
+        """

@@ -38,6 +38,10 @@ class ProbeState(OpenEnum):
     CRASHED = "crashed"
     STUCK = "stuck"
     FAILED = "failed"
+    # The library does not answer, and has not yet been silent for `grace`.
+    SILENT = "silent"
+    # The daemon cannot keep a worker running, which says nothing about the library.
+    NO_WORKER = "no_worker"
 
 
 class Finding(StrEnum):

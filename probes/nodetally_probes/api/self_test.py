@@ -4,10 +4,14 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 
-class Verdict(NamedTuple):
-    """Only `faulty` is the device's own fault. `unknown` says nothing about the device."""
+class SelfTestResult(NamedTuple):
+    """Only `faulty` is the device's own fault. `unknown` says nothing about the device.
 
-    outcome: Literal["passed", "faulty", "unknown"]
+    `aborted` is a crash or a failed launch after the runtime had started. The device may have
+    caused that, and so may the runtime.
+    """
+
+    outcome: Literal["passed", "faulty", "aborted", "unknown"]
     message: str
 
 
@@ -15,4 +19,4 @@ class Verdict(NamedTuple):
 # the device's own fault.
 Step = Callable[[str, bool], None]
 # Takes the device's UUID, and its PCI address unless it is a partition.
-SelfTest = Callable[[str, str | None, Step], Verdict]
+SelfTest = Callable[[str, str | None, Step], SelfTestResult]

@@ -4,15 +4,13 @@ Code that runs in every poll joins its paths as strings. A `Path` interns each o
 that churn makes Python rebuild its table of interned strings, at a cost of a megabyte or two.
 """
 
-import errno
 import os
 import re
 
 from nodetally_probes.api import driver_call
+from nodetally_probes.linux.shortage import is_shortage
 
 _Path = str | os.PathLike[str]
-# These say that we are in trouble, and nothing about the file.
-_OUR_OWN = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def read_text(path: _Path) -> str | None:
@@ -21,7 +19,7 @@ def read_text(path: _Path) -> str | None:
         with driver_call(), open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace").strip()
     except OSError as error:
-        if error.errno in _OUR_OWN:
+        if is_shortage(error):
             raise
         return None
 
@@ -57,7 +55,7 @@ def list_names(path: _Path) -> list[str]:
     try:
         return sorted(os.listdir(path))
     except OSError as error:
-        if error.errno in _OUR_OWN:
+        if is_shortage(error):
             raise
         return []
 

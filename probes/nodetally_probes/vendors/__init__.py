@@ -33,9 +33,11 @@ _NO_QUIRKS = Quirks()
 
 
 def load_vendor(name: str) -> Vendor:
-    """One vendor. A worker that serves a built-in one imports no other."""
+    """One vendor. A worker that serves it imports no other."""
     if name not in BUILT_IN:
-        return all_vendors()[name]
+        from nodetally_probes.vendors.plugins import load_plugin
+
+        return load_plugin(name)
     vendor: Vendor = import_module(f"{__name__}.{name.replace('-', '_')}").VENDOR
     return vendor
 

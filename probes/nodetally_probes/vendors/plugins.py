@@ -1,16 +1,22 @@
 """Vendors from other distributions. A plug-in that is broken costs only itself."""
 
 import contextlib
+import os
 import re
+import signal
+import subprocess
 import sys
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 
+from nodetally_probes import launch
 from nodetally_probes.api import Model, Vendor
 from nodetally_probes.api.report import MAX_SLOTS
 
 GROUP = "nodetally.probes"
+_IMPORT_SECONDS = 5
 # Both become parts of file names, labels and schedulers' settings.
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _RESOURCE = re.compile(r"(?!(?i:cpu|memory)$)[A-Za-z][A-Za-z0-9_]*")
@@ -27,10 +33,14 @@ def load_plugins(taken: Collection[str]) -> tuple[dict[str, Vendor], dict[str, s
     """The vendors that load, and the trouble with each of the others, by name."""
     vendors: dict[str, Vendor] = {}
     broken: dict[str, str] = {}
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
+    entries = _entries()
+    dangers = _try_importing(entries)
+    for entry in entries:
         try:
             if entry.name in taken or entry.name in vendors:
                 raise ValueError("another vendor has this name")
+            if entry.name in dangers:
+                raise ImportError(dangers[entry.name])
             # Standard output is for a command's data.
             with contextlib.redirect_stdout(sys.stderr):
                 vendors[entry.name] = _checked(entry.name, entry.load())
@@ -38,6 +48,41 @@ def load_plugins(taken: Collection[str]) -> tuple[dict[str, Vendor], dict[str, s
             cause = f"{type(error).__name__}: {error}"
             broken[entry.name] = f"the plug-in {entry.name} ({entry.value}) is left out: {cause}"
     return vendors, broken
+
+
+def load_plugin(name: str) -> Vendor:
+    """One plug-in, in a child process, where nothing else is at stake."""
+    return _checked(name, next(entry for entry in _entries() if entry.name == name).load())
+
+
+def _entries() -> list[EntryPoint]:
+    return sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value))
+
+
+def _try_importing(entries: Sequence[EntryPoint]) -> dict[str, str]:
+    """Import each plug-in in a throwaway process. Returns why some must not be imported here."""
+    trials, dangers = {}, {}
+    for name in {entry.name for entry in entries}:
+        # That we cannot start a process is no reason to lose a plug-in's devices.
+        with contextlib.suppress(OSError):
+            trials[name] = subprocess.Popen(
+                [*launch.COMMAND, "--import", name],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=launch.with_import_path(os.environ),
+                start_new_session=True,
+            )
+    give_up = time.monotonic() + _IMPORT_SECONDS
+    for name, trial in trials.items():
+        try:
+            status = trial.wait(max(give_up - time.monotonic(), 0))
+            if status != launch.SURVIVED and (status == 0 or launch.is_crash(status)):
+                dangers[name] = f"importing it ends the process with status {status}"
+        except subprocess.TimeoutExpired:
+            os.killpg(trial.pid, signal.SIGKILL)
+            dangers[name] = f"importing it takes more than {_IMPORT_SECONDS}s"
+    return dangers
 
 
 def _checked(name: str, vendor: object) -> Vendor:

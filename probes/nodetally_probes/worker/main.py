@@ -1,10 +1,9 @@
-"""A worker's life: open one vendor's library, answer polls, shut the library down."""
+"""A worker's life: open one vendor's library, serve the daemon's requests, shut it down."""
 
 import contextlib
 import json
 import os
 import pkgutil
-import resource
 import select
 import signal
 import sys
@@ -13,14 +12,12 @@ import time
 from contextlib import AbstractContextManager
 from typing import BinaryIO
 
-from nodetally_probes.api import Notify, Options, Probe, ProbeError, ProbeState, Vendor
+from nodetally_probes.api import Notify, Options, Probe, ProbeState, Vendor
 from nodetally_probes.linux.bus import bus_only_probe
 from nodetally_probes.vendors import load_vendor
 from nodetally_probes.worker import protocol
 from nodetally_probes.worker.devices import Devices
-from nodetally_probes.worker.pace import Pace
-from nodetally_probes.worker.rounds import Context, Round
-from nodetally_probes.worker.threads import Threads
+from nodetally_probes.worker.requests import Requests, failure_of
 
 
 def run(name: str, output: BinaryIO) -> None:
@@ -33,25 +30,25 @@ def run(name: str, output: BinaryIO) -> None:
             output.write(protocol.encode(message))
             output.flush()
 
-    # A crashing device is retried for as long as it is broken; its core files would fill a disk.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    stopping = _watch_for_stop()
-    if not (first_line := sys.stdin.readline()):
+    _watch_for_stop()
+    opening = json.loads(sys.stdin.readline() or "{}")
+    if opening.get("version") != protocol.VERSION:
+        # The daemon of every release knows this state, and drains nothing for it.
+        send(protocol.Failed(ProbeState.STARTING, "nodetally was upgraded; restart the daemon"))
         return
-    options = Options(**json.loads(first_line))
+    options, vendor = Options(**opening["options"]), load_vendor(name)
+    # The daemon takes a death before this message for trouble of our own, not the library's.
+    send(protocol.Calling(None))
     try:
-        vendor = load_vendor(name)
-        with _open(vendor, options, lambda event: send(protocol.Announced(event))) as probe:
-            context = Context(
-                Devices(vendor, probe, options, send), Pace(), Threads(), send, stopping
-            )
-            send(protocol.Opened(context.devices.listens))
+        with (
+            _open(vendor, options, lambda event: send(protocol.Announced(event))) as probe,
+            contextlib.closing(Requests(Devices(vendor, probe, options, send), send)) as requests,
+        ):
+            send(protocol.Opened(requests.devices.listens))
             for line in sys.stdin:
-                Round(protocol.Poll(**json.loads(line)), context).run()
-    except ProbeError as error:
-        send(protocol.Failed(error.state, str(error)))
-    except Exception as error:  # The isolation boundary: a binding can raise anything.
-        send(protocol.Failed(ProbeState.FAILED, f"{type(error).__name__}: {error}"))
+                requests.start(protocol.Request(**json.loads(line)))
+    except (Exception, SystemExit) as error:  # The isolation boundary: this is others' code.
+        send(failure_of(error))
 
 
 def _open(vendor: Vendor, options: Options, notify: Notify) -> AbstractContextManager[Probe]:
@@ -62,20 +59,17 @@ def _open(vendor: Vendor, options: Options, notify: Notify) -> AbstractContextMa
     return opened
 
 
-def _watch_for_stop() -> threading.Event:
+def _watch_for_stop() -> None:
     """Arrange to stop on SIGTERM or when the daemon hangs up, even from inside a hung call."""
-    stopping = threading.Event()
 
     def on_sigterm(*_: object) -> None:
         # Ends the input rather than raising, so that nothing can interrupt the library's shutdown.
-        stopping.set()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def on_hangup(pipe: int) -> None:
         poller = select.poll()
         poller.register(pipe, select.POLLHUP)
         poller.poll()
-        stopping.set()
         time.sleep(protocol.STOP_GRACE_SECONDS)
         if os.getpgrp() == os.getpid():
             os.killpg(0, signal.SIGKILL)
@@ -83,4 +77,3 @@ def _watch_for_stop() -> threading.Event:
 
     signal.signal(signal.SIGTERM, on_sigterm)
     threading.Thread(target=on_hangup, args=(os.dup(0),), daemon=True).start()
-    return stopping

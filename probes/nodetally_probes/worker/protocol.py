@@ -1,66 +1,114 @@
 """The JSON lines between the daemon and a worker.
 
-The daemon sends `Options`, then a `Poll` for each round. The worker sends `Opened`, then for each
-round `Listed`, a `Began` and an `Answered` for each device, and `Ended`. `Failed` is always its
-last word. Closing the worker's input asks it to stop.
+The daemon sends `Open`, and then a `Request` for each thing that it wants to know. The worker runs
+each request on a thread of its own, and gives one reply to it. A request and its reply name a slot,
+or None for the library as a whole, and a slot has one request at a time. The worker keeps no
+deadline: the daemon times each request from the last `Calling` that it heard.
 
-Times are on the monotonic clock, which all processes of a host share.
+Closing the worker's input asks it to stop.
 """
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from nodetally_probes.api import DeviceEvent, DeviceReport, Identity, Listing, ProbeState
+from nodetally_probes.api import (
+    Condition,
+    DeviceEvent,
+    DeviceReport,
+    Finding,
+    Identity,
+    Listing,
+    Options,
+    ProbeState,
+)
 
+# An upgrade replaces the workers' code under a daemon that still runs, so the two may differ.
+VERSION = 2
 MAX_LINE_BYTES = 1 << 20
+# How long a worker may take to shut its library down before it is killed.
 STOP_GRACE_SECONDS = 1.0
+ASLEEP = (Condition(Finding.ASLEEP),)
 _ENCODER = json.JSONEncoder(default=vars, separators=(",", ":"), check_circular=False)
-
-# `renumbered`: the library's list changed during the round, so what was said of slots is void.
-# `blocked`: a call has hung, and nothing shows that other calls still get through.
-Outcome = Literal["complete", "renumbered", "blocked"]
 
 
 @dataclass(frozen=True)
-class Poll:
-    """Read every device, but for `skip`; or, if `only` is given, those alone."""
+class Open:
+    """Open the library. The reply is `Opened`."""
 
-    # `skip` and `only` name slots of this listing. Against another one, nothing is skipped and
-    # `only` reads nothing.
-    slots: Sequence[str] = ()
-    skip: Sequence[str] = ()
-    only: Sequence[str] | None = None
-    # Seconds that one call into the driver may take.
-    deadline: float = 5
-    # Seconds after which, while a device stalls, the others are read again.
-    repeat_after: float = 1
-    # Read one device at a time whatever happens, so that a crash or a hang has one suspect.
-    serial: bool = False
-    # The addresses of the devices that are read even if asleep.
-    wake: Sequence[str] = ()
+    options: Options
+    version: int = VERSION
+    slot: None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """`list` gets `Listed`, `read` gets `Answered`, and `recount` and `identify` get `Done`.
+
+    Any of them may get `Renumbered` instead, and `identify` gets `Answered` if the device fails.
+    """
+
+    action: Literal["list", "recount", "identify", "read"]
+    slot: str | None = None
+    # Count the devices first, to be sure that the slot still means the same one.
+    recount: bool = False
+    # Read the device even if it is asleep.
+    wake: bool = False
 
 
 @dataclass(frozen=True)
 class Opened:
     """The library is open. A worker that `listens` announces its devices' events."""
 
-    listens: bool = False
+    listens: bool
+    slot: None = None
     kind: Literal["opened"] = "opened"
 
 
 @dataclass(frozen=True)
 class Listed:
     listing: Listing
-    listed_at: float
+    slot: None = None
     kind: Literal["listed"] = "listed"
 
 
 @dataclass(frozen=True)
-class Began:
+class Answered:
+    """A device's report. If the device has `failed`, the report only says who it is, and why."""
+
     slot: str
-    kind: Literal["began"] = "began"
+    report: DeviceReport
+    failed: bool = False
+    # Why the device's events are not being heard, if they should be.
+    unheard: str | None = None
+    kind: Literal["answered"] = "answered"
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether the device was left alone, so that this shows nothing about the driver."""
+        return self.report.conditions == ASLEEP
+
+
+@dataclass(frozen=True)
+class Done:
+    slot: str | None
+    kind: Literal["done"] = "done"
+
+
+@dataclass(frozen=True)
+class Renumbered:
+    """The library's slots no longer mean the devices that they did when it was last listed."""
+
+    slot: str | None
+    kind: Literal["renumbered"] = "renumbered"
+
+
+@dataclass(frozen=True)
+class Calling:
+    """The request is alive, and is about to make another call into the vendor's code."""
+
+    slot: str | None
+    kind: Literal["calling"] = "calling"
 
 
 @dataclass(frozen=True)
@@ -73,47 +121,6 @@ class Identified:
 
 
 @dataclass(frozen=True)
-class Answered:
-    """`read_at` is when the read began, since its first readings are that old."""
-
-    slot: str
-    report: DeviceReport
-    read_at: float
-    failed: bool = False
-    kind: Literal["answered"] = "answered"
-
-
-@dataclass(frozen=True)
-class Hung:
-    """A call on this device has passed the deadline, and was not waiting behind another."""
-
-    slot: str
-    at: float
-    kind: Literal["hung"] = "hung"
-
-
-@dataclass(frozen=True)
-class Left:
-    """The worker is out of the device's calls without an answer, as when a hung call returns."""
-
-    slot: str
-    kind: Literal["left"] = "left"
-
-
-@dataclass(frozen=True)
-class Working:
-    """Sent during a long round, so that silence means that the worker itself has stopped."""
-
-    kind: Literal["working"] = "working"
-
-
-@dataclass(frozen=True)
-class Ended:
-    outcome: Outcome = "complete"
-    kind: Literal["ended"] = "ended"
-
-
-@dataclass(frozen=True)
 class Announced:
     event: DeviceEvent
     kind: Literal["announced"] = "announced"
@@ -121,24 +128,15 @@ class Announced:
 
 @dataclass(frozen=True)
 class Failed:
+    """The worker is of no more use, whichever request met the failure."""
+
     state: ProbeState
     message: str
     kind: Literal["failed"] = "failed"
 
 
-Message = (
-    Opened
-    | Listed
-    | Began
-    | Identified
-    | Answered
-    | Hung
-    | Left
-    | Working
-    | Ended
-    | Announced
-    | Failed
-)
+Reply = Opened | Listed | Answered | Done | Renumbered
+Message = Reply | Calling | Identified | Announced | Failed
 
 
 def encode(message: object) -> bytes:

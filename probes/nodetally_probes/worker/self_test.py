@@ -1,7 +1,6 @@
-"""The process that tests one device. It sends a line before each step, and then its verdict."""
+"""The process that tests one device. It sends a line before each step, and then its result."""
 
 import pkgutil
-import resource
 from typing import BinaryIO
 
 from nodetally_probes.api.self_test import SelfTest
@@ -16,7 +15,6 @@ def run_self_test(vendor: str, uuid: str, address: str, output: BinaryIO) -> Non
         output.write(encode(message))
         output.flush()
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     test: SelfTest = pkgutil.resolve_name(load_vendor(vendor).quirks.self_test or "")
-    verdict = test(uuid, address or None, lambda name, own: send(step=name, own=own))
-    send(**verdict._asdict())
+    result = test(uuid, address or None, lambda name, own: send(step=name, own=own))
+    send(**result._asdict())

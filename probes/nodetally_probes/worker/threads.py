@@ -1,10 +1,13 @@
 """Threads for calls that may never return."""
 
+import errno
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-_Inbox = SimpleQueue[tuple[Callable[[], None], threading.Event]]
+from nodetally_probes.linux.shortage import NoThreadError
+
+_Inbox = SimpleQueue[Callable[[], None]]
 
 
 class Threads:
@@ -16,21 +19,19 @@ class Threads:
     def __init__(self) -> None:
         self._idle: list[_Inbox] = []
 
-    def start(self, job: Callable[[], None]) -> threading.Event:
-        """Returns an event that is set when the job has ended."""
+    def start(self, job: Callable[[], None]) -> None:
+        """Raises NoThreadError."""
         try:
             inbox = self._idle.pop()
         except IndexError:
             inbox = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
-        inbox.put((job, ended := threading.Event()))
-        return ended
+            try:
+                threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+            except RuntimeError:
+                raise NoThreadError(errno.EAGAIN, "no thread can be started") from None
+        inbox.put(job)
 
     def _serve(self, inbox: _Inbox) -> None:
         while True:
-            job, ended = inbox.get()
-            try:
-                job()
-                self._idle.append(inbox)
-            finally:
-                ended.set()
+            inbox.get()()
+            self._idle.append(inbox)

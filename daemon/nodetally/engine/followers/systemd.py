@@ -2,9 +2,10 @@
 
 from nodetally.engine.engine import Engine
 from nodetally.engine.store import NodeStore
-from nodetally.outputs.check import check_node, totals
+from nodetally.outputs.check import check_node
 from nodetally.system.systemd import notify
 from nodetally.text import printable
+from nodetally.verdicts import totals
 
 
 async def report_status(store: NodeStore) -> None:

@@ -7,10 +7,12 @@ from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from nodetally.api import CannotTellError, Node
+from nodetally.api import CannotTellError, Node, Verdict
 from nodetally.api.node import LABEL_PREFIX
 from nodetally.outputs import kubernetes
+from nodetally.outputs.unenforced import as_enforced
 from nodetally.schedulers.feed import Feed
+from nodetally.schedulers.intentions import Intentions
 from nodetally.schedulers.kubernetes import patches
 from nodetally.schedulers.kubernetes.cluster import Cluster, ClusterError, ConflictError
 from nodetally.schedulers.kubernetes.dra.publisher import Publisher
@@ -30,7 +32,7 @@ class Adapter:
 
     def __init__(self, feed: Feed, cluster: Cluster, taints: bool, dra: Publisher | None) -> None:
         self._feed, self._cluster, self._taints, self._dra = feed, cluster, taints, dra
-        self._goals = Goals()
+        self._goals, self._intentions = Goals(), Intentions()
         self._unsent: deque[Json] = deque(maxlen=_MOST_UNSENT_EVENTS)
 
     def run(self) -> None:
@@ -62,6 +64,8 @@ class Adapter:
         if self._dra:
             self._dra.learn(node)
         found, now = self._cluster.node(), datetime.now(UTC)
+        if node and not node.enforce:
+            goal = self._taking_nothing_out(goal, node, found)
         # The taint is first, as it holds pods back, and as the status would outdate its version.
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._write_taint(found, goal, now),
@@ -77,6 +81,15 @@ class Adapter:
                 failures.append(error)
         if failures:
             raise failures[0]
+
+    def _taking_nothing_out(self, goal: Goal, node: Node, found: Json) -> Goal:
+        """Only the condition tells of a fault. The rest stays as it is until the node is fine."""
+        act = "taint the node" if self._taints else "offer less"
+        self._intentions.note(act, node.why if goal.is_closed else None)
+        if node.verdict is Verdict.FINE:
+            return goal
+        is_first = goal.node is not None and not patches.current_resources(found)
+        return Goal(as_enforced(node) if is_first else None, goal.condition, None)
 
     def _send_events(self) -> None:
         while self._unsent:

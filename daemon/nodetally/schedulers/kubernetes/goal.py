@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from nodetally.api import Node
-from nodetally.outputs.check import Status, check_node
+from nodetally.api import Node, Verdict
+from nodetally.outputs.check import Status, check_node, line_for_schedulers
 from nodetally.outputs.last_known import as_last_known
-from nodetally.outputs.verdict import Standing, Verdict, judge_node
 from nodetally.schedulers.kubernetes.patches import Condition
 
 # Long enough for a restart or an upgrade of the daemon to pass unnoticed.
@@ -31,10 +30,11 @@ class Goals:
 
     def next(self, node: Node | None, trouble: str, now: float) -> Goal:
         """`node` is None if the daemon gave no answer, and `trouble` then says why."""
-        standing, why = judge_node(node) if node else Verdict(Standing.UNKNOWN, trouble)
+        verdict = node.verdict if node else Verdict.UNKNOWN
+        why = line_for_schedulers(node) if node else trouble
         known = node and as_last_known(node, self._known)
         self._known = known or self._known
-        is_closed = None if standing is Standing.UNKNOWN else standing is not Standing.FINE
+        is_closed = verdict.is_out if verdict.is_out or verdict is Verdict.FINE else None
         # A pause closes the node, but says nothing about its health.
         if node is None or check_node(node).status is Status.CANNOT_TELL:
             self._doubted_since = min(self._doubted_since, now)
@@ -42,5 +42,5 @@ class Goals:
             unknown = Condition("Unknown", "Paused" if is_closed else "CannotTell", why)
             return Goal(known, unknown if is_overdue else None, is_closed)
         self._doubted_since = math.inf
-        reason = "AcceleratorFault" if standing is Standing.FAULTY else "Cordoned"
+        reason = "AcceleratorFault" if verdict is Verdict.FAULTY else "Cordoned"
         return Goal(known, Condition("True", reason, why) if is_closed else _FINE, is_closed)

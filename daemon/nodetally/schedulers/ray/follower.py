@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nodetally.api import CannotTellError, Node, RefusedError
+from nodetally.api import CannotTellError, Node, RefusedError, Verdict
 from nodetally.outputs.ray import RayNode
-from nodetally.outputs.verdict import Standing, Verdict, judge_own_state
+from nodetally.outputs.unenforced import as_enforced
 from nodetally.schedulers.feed import Feed
+from nodetally.schedulers.intentions import Intentions
 from nodetally.schedulers.ray.command import absorb, beside_head, environment, start_command
 from nodetally.schedulers.ray.launcher import Launcher
-from nodetally.schedulers.ray.policy import Planner, cause_to_leave
+from nodetally.schedulers.ray.policy import Departure, Planner, cause_to_leave
+from nodetally.verdicts import judge_node_itself
 from nodetally_probes.vendors import all_vendors
 
 _TICK_SECONDS = 0.25
@@ -51,6 +53,7 @@ class Follower:
     ) -> None:
         """`ray` is the user's command, and `arguments` are theirs for it. Raises RefusedError."""
         self._feed, self._ray, self._drain_seconds = feed, ray, drain_seconds
+        self._intentions = Intentions()
         theirs = RayNode()
         self._arguments = absorb(theirs, arguments)
         self._planner = Planner(plan, theirs)
@@ -65,7 +68,7 @@ class Follower:
         try:
             while self._running or not self._feed.is_stopping:
                 node, now = self._feed.node(), time.monotonic()
-                if node:
+                if node and node.enforce:
                     self._planner.observe(node, now)
                 if "--head" in self._arguments:
                     self._keep_head(now)
@@ -104,7 +107,10 @@ class Follower:
         return plan
 
     def _plan_to_join(self, node: Node, now: float) -> RayNode | None:
-        if (own := judge_own_state(node)).standing:
+        if not node.enforce:
+            self._intentions.note("offer less", node.why if node.verdict.is_out else None)
+            node = as_enforced(node)
+        if (own := judge_node_itself(node)).verdict.is_out:
             self._say(f"waiting: {own.why}")
         elif plan := self._plan(node, now):
             if plan.devices or not self._planner.wants_devices(node):
@@ -128,18 +134,26 @@ class Follower:
 
     def _steer(self, running: _Running, node: Node | None, now: float) -> None:
         launcher = running.launcher
-        if launcher.has_ended or now >= running.deadline:
+        cause = cause_to_leave(node, running.plan) if node else Departure(Verdict.UNKNOWN)
+        if node and not node.enforce:
+            self._intentions.note("drain the node", cause.why if cause.verdict.is_out else None)
+            cause = cause if cause.verdict is Verdict.FINE else Departure(Verdict.UNKNOWN)
+        if self._feed.is_stopping:
+            cause = Departure(Verdict.HELD, "told to stop", ends_tasks=True)
+        if launcher.has_ended or (cause.ends_tasks and now >= running.deadline):
             self._end(running, now)
             return
-        cause = cause_to_leave(node, running.plan) if node else Verdict(Standing.UNKNOWN)
-        if self._feed.is_stopping:
-            cause = Verdict(Standing.FAULTY, "told to stop")
-        if cause.standing >= Standing.HELD:
-            self._drain(running, cause, now)
+        if cause.verdict.is_out and not running.leaving:
+            launcher.signal_drain()
+            launcher.cancel_request()
+            running.leaving, running.asked_at = cause.why, now
+            if not cause.ends_tasks:
+                self._say(f"draining, with no time limit: {cause.why}")
+        self._keep_time_limit(running, cause, now)
         if running.leaving:
             # For an older Ray, and for a node that had not yet registered when it was signalled.
             launcher.request_drain("PREEMPTION", running.leaving, running.request_every(now))
-        elif node and not cause.standing and self._is_outdated(running.plan, node, now):
+        elif node and cause.verdict is Verdict.FINE and self._is_outdated(running.plan, node, now):
             self._say("the map has changed; the node joins anew once it is idle")
             every = running.request_every(now)
             launcher.request_drain("IDLE_TERMINATION", "the map has changed", every)
@@ -148,19 +162,20 @@ class Follower:
 
     def _is_outdated(self, running: RayNode, node: Node, now: float) -> bool:
         """Other devices alone, as under a limit, are no reason for a restart."""
-        plan = self._plan(node, now)
+        plan = self._plan(as_enforced(node), now)
         return bool(plan and (plan.resources, plan.labels) != (running.resources, running.labels))
 
-    def _drain(self, running: _Running, cause: Verdict, now: float) -> None:
-        if not running.leaving:
-            running.launcher.signal_drain()
-            running.launcher.cancel_request()
-            running.leaving, running.asked_at = cause.why, now
-            if cause.standing is Standing.HELD:
-                self._say(f"draining, with no time limit: {cause.why}")
-        if cause.standing is Standing.FAULTY and running.deadline == math.inf:
+    def _keep_time_limit(self, running: _Running, cause: Departure, now: float) -> None:
+        if cause.ends_tasks and running.deadline == math.inf:
             running.deadline = now + self._drain_seconds
             self._say(f"draining, for at most {self._drain_seconds:g}s: {cause.why}")
+        elif (
+            running.deadline < math.inf
+            and not cause.ends_tasks
+            and cause.verdict is not Verdict.UNKNOWN
+        ):
+            running.deadline = math.inf
+            self._say("draining, with no time limit any more: the fault has gone")
 
     def _end(self, running: _Running, now: float) -> None:
         self._running = None

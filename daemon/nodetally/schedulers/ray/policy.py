@@ -3,23 +3,36 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from nodetally.api import CannotTellError, Device, Node, Reason, RefusedError
+from nodetally.api import CannotTellError, Device, Node, Reason, RefusedError, Verdict
 from nodetally.outputs.ray import RayNode
-from nodetally.outputs.verdict import Standing, Verdict, judge_device, judge_own_state
+from nodetally.verdicts import judge_node_itself
 
 # For how long a device must be good before it joins again, after its first fault, its second, and
 # so on. Its faults are forgotten once it has been good for twice the last of these.
 _HOLD_SECONDS = (0, 30, 120, 600, 3600, 6 * 3600)
 
 
-def cause_to_leave(node: Node, running: RayNode) -> Verdict:
-    """The gravest standing among the devices that the running node hands out."""
-    verdicts = [judge_own_state(node), *_judge_devices(node, running)]
-    return max(verdicts, key=lambda verdict: verdict.standing)
+class Departure(NamedTuple):
+    """What a running node must do, and why. Only a device's own fault ends its tasks."""
+
+    verdict: Verdict
+    why: str = ""
+    ends_tasks: bool = False
 
 
-def _judge_devices(node: Node, running: RayNode) -> Iterator[Verdict]:
+def cause_to_leave(node: Node, running: RayNode) -> Departure:
+    """The gravest verdict among the node's own and those of the devices that it hands out."""
+    causes = [Departure(*judge_node_itself(node)), *_of_devices(node, running)]
+    return max(causes, key=lambda cause: (cause.ends_tasks, cause.verdict.gravity))
+
+
+def _of_device(device: Device) -> Departure:
+    return Departure(device.verdict, f"{device.id}: {device.why}", device.own_fault)
+
+
+def _of_devices(node: Node, running: RayNode) -> Iterator[Departure]:
     by_uuid = {device.uuid: device for device in node.devices if device.uuid}
     by_id = {device.id: device for device in node.devices}
     variables = ",".join(running.env.values())
@@ -28,14 +41,14 @@ def _judge_devices(node: Node, running: RayNode) -> Iterator[Verdict]:
         # A card that is dead may be known by its address alone, and without its partitions.
         if device is None or device.uuid not in (given.uuid, None):
             if card := by_id.get(given.parent or ""):
-                yield judge_device(node, card)
+                yield _of_device(card)
             if any(probe.name == given.probe and probe.can_tell for probe in node.probes):
-                yield Verdict(Standing.HELD, f"{given.id} is no longer in the map")
+                yield Departure(Verdict.HELD, f"{given.id} is no longer in the map")
             continue
-        yield judge_device(node, device)
+        yield _of_device(device)
         by_index = not (given.uuid and given.uuid in variables)
         if by_index and device.allocatable and device.index != given.index:
-            yield Verdict(Standing.HELD, f"{given.id} has another index now")
+            yield Departure(Verdict.HELD, f"{given.id} has another index now")
 
 
 @dataclass
@@ -57,7 +70,7 @@ class Planner:
         """Count each device's faults."""
         for device in node.devices:
             faults = self._faults.setdefault(device.id, _Faults())
-            is_faulty = judge_device(node, device).standing is Standing.FAULTY
+            is_faulty = device.verdict is Verdict.FAULTY
             if is_faulty and faults.good_since < math.inf:
                 is_forgotten = now - faults.good_since > 2 * _HOLD_SECONDS[-1]
                 faults.count, faults.good_since = 1 if is_forgotten else faults.count + 1, math.inf

@@ -1,17 +1,19 @@
 """What each hook decides. Where the daemon cannot tell, none changes anything."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from nodetally.api import CannotTellError, Device, Node, Occupancy
-from nodetally.outputs.check import check_node, is_unclean
-from nodetally.outputs.verdict import Standing, judge_device, judge_node
+from nodetally.api import CannotTellError, Device, Node, Occupancy, Verdict
+from nodetally.outputs.check import check_node, is_unclean, line_for_schedulers
+from nodetally.schedulers.intentions import Intentions
 from nodetally.schedulers.slurm import control
 from nodetally.schedulers.slurm.drain import Drain
 from nodetally.schedulers.slurm.gres import job_devices
+from nodetally.verdicts import is_hidden, is_suspect, with_devices
 
+_ASK_SECONDS = 0.25
 _log = logging.getLogger("nodetally")
 
 
@@ -24,14 +26,32 @@ class Objection(NamedTuple):
 
 def check_health(node: Node, drain: Drain) -> None:
     """Drain for a fault, a cordon or a pause, and lift our drain once its cause has gone."""
-    standing, why = judge_node(node)
+    why = line_for_schedulers(node)
     devices = filter(None, map(node.find, drain.unclean))
-    if standing >= Standing.HELD:
+    if node.verdict.is_out and not node.enforce:
+        Intentions().note("drain the node", why)
+    elif node.verdict.is_out:
         drain.set(why)
-    elif standing is Standing.UNKNOWN:
+    elif node.verdict is not Verdict.FINE:
         _log.info("changing nothing: %s", why)
     elif all(device.occupancy is Occupancy.IDLE or not device.in_capacity for device in devices):
         drain.lift(why)
+
+
+def once_cleared(
+    ask: Callable[[], Node], name: str, environ: Mapping[str, str], seconds: float
+) -> Node:
+    """The node, once no GPU of the job is a suspect or the time is up. Raises CannotTellError."""
+    node, give_up = ask(), time.monotonic() + seconds
+    suspects = {d.id for d in job_devices(node, name, environ) if node.enforce and is_suspect(d)}
+    if suspects:
+        _log.info("waiting up to %gs for %s", seconds, ", ".join(sorted(suspects)))
+    while time.monotonic() < give_up and any(
+        device.id in suspects and device.verdict is Verdict.UNKNOWN for device in node.devices
+    ):
+        time.sleep(_ASK_SECONDS)
+        node = ask()
+    return node
 
 
 def object_to_job(
@@ -39,11 +59,9 @@ def object_to_job(
 ) -> Objection | None:
     """`settle` waits for a fresh reading of some devices. Raises CannotTellError."""
     devices = job_devices(node, name, environ)
-    standing, why = judge_node(node)
-    is_out = any(judge_device(node, d).standing >= Standing.HELD for d in devices if d.in_capacity)
     # A device that is only hidden from the daemon is no cause: the next check would lift the drain.
-    if is_out and standing >= Standing.HELD:
-        return Objection(why)
+    if any(d.in_capacity and d.verdict.is_out and not is_hidden(d) for d in devices):
+        return Objection(line_for_schedulers(node))
     # Slurm is asked only now, so that a clean start costs its controller nothing.
     if not any(map(is_unclean, devices)) or control.shares_its_gpus(_job(environ)):
         return None
@@ -59,4 +77,4 @@ def _job(environ: Mapping[str, str]) -> str:
 
 
 def _line(node: Node, unclean: Sequence[Device]) -> str:
-    return check_node(replace(node, devices=tuple(unclean)), unclean).line
+    return check_node(with_devices(node, unclean), unclean).line

@@ -2,7 +2,7 @@
 
 // Why a card that may be healthy is not on offer, in a word.
 const HOLDS = {
-  cordoned: "cordoned", masked: "masked", no_partitions: "no partitions", excluded: "excluded",
+  cordoned: "cordoned", paused: "paused", masked: "masked", no_partitions: "no partitions", excluded: "excluded",
   passed_through: "passed through", node_unhealthy: "node unhealthy",
 };
 
@@ -20,21 +20,19 @@ const units = (device) => (device.parts?.length ? device.parts : [device]);
 const takesWork = (device) => units(device).some((unit) => unit.allocatable);
 const isCounted = (device) => units(device).some((unit) => unit.in_capacity);
 const isIdle = (device) => device.allocatable && device.occupancy === "idle";
-const hasReason = (device, code) => device.reasons.some((reason) => reason.code === code);
 const reasonsOf = (device) => device.reasons.filter((reason) => reason.code !== "partitioned");
 const partName = (part) => part.id.slice(part.parent.length + 1);
 
-// A word and a tone. Green is for what can take work, whatever its health.
+// A word and a tone, by the daemon's verdict. Green is for what can take work, whatever its health.
 function standing(device) {
-  const { health } = device;
-  const hold = units(device)[0].reasons.map((reason) => HOLDS[reason.code]).find(Boolean);
+  const { health } = device, [unit] = units(device);
+  const hold = unit.reasons.map((reason) => HOLDS[reason.code]).find(Boolean);
   if (!isCounted(device)) return { word: hold ?? "not counted", tone: "plain" };
-  if (health === "unknown" && hasReason(device, "paused")) return { word: "paused", tone: "held" };
-  if (!takesWork(device) && ["healthy", "degraded"].includes(health)) {
-    return { word: hold ?? "not on offer", tone: "held" };
+  if (takesWork(device)) {
+    const isWhole = units(device).every((part) => part.allocatable);
+    return isWhole || health !== "healthy" ? { word: health, tone: toneOf(health) } : { word: "partly on offer", tone: "warn" };
   }
-  if (health === "healthy" && !units(device).every((unit) => unit.allocatable)) {
-    return { word: "partly on offer", tone: "warn" };
-  }
-  return { word: health, tone: toneOf(health) };
+  const isWell = ["healthy", "degraded"].includes(unit.health);
+  const word = isWell || unit.verdict === "held" ? hold ?? "not on offer" : unit.health;
+  return { word: word === "unknown" ? unit.verdict : word, tone: toneOf(unit.verdict) };
 }

@@ -5,18 +5,20 @@ const REFRESH_MS = 2000;
 let answer = null, failure = null;
 let timer = null, round = 0;
 
-function verdict({ devices }, trouble) {
+function headline({ devices, verdict }, trouble) {
   const capacity = devices.filter((device) => device.in_capacity);
   const out = capacity.filter((device) => !device.allocatable).length;
   const grave = trouble.filter((item) => item.tone !== "plain"), tone = grave[0]?.tone;
-  if (out) return { text: `${out} of ${counted(capacity.length, "device")} cannot take work`, tone: tone ?? "held" };
+  // A fine node may still hold devices back, as under a mask.
+  const outTone = verdict === "fine" ? "held" : toneOf(verdict);
+  if (out) return { text: `${out} of ${counted(capacity.length, "device")} cannot take work`, tone: outTone };
   if (grave.length) return { text: `${counted(grave.length, "thing needs", "things need")} attention`, tone };
   return { text: "All is well", tone: "good" };
 }
 
 function drawNode({ node, events }) {
   const cards = cardsOf(node.devices), trouble = troubleOf(node, cards, events);
-  const { text, tone } = verdict(node, trouble), name = node.resources.node;
+  const { text, tone } = headline(node, trouble), name = node.resources.node;
   document.title = listed(failure ? "Not live" : tone !== "good" && text, name, "nodetally");
   render(byId("name"), name);
   render(byId("verdict"), h("span.state", { tone }, failure ? `Last known: ${text.toLowerCase()}` : text));

@@ -125,5 +125,6 @@ function notice({ key, word, tone, title, about, card, reasons, hit }) {
 
 function drawTrouble(node, trouble) {
   const simulated = h("article.notice.warn", h("b", "Simulated: these devices do not exist."));
-  render(byId("notices"), node.resources.simulated && simulated, trouble.map(notice));
+  const unenforced = h("article.notice.warn", { key: "enforce" }, h("b", "Not enforced: schedulers take nothing out."));
+  render(byId("notices"), node.resources.simulated && simulated, !node.enforce && unenforced, trouble.map(notice));
 }

@@ -2,10 +2,10 @@
 
 const TIMESTAMP = /\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)\.\d{3}Z/g;
 const TONES = {
-  good: ["healthy", "ok", "active", "active_defer"],
+  good: ["fine", "healthy", "ok", "active", "active_defer"],
   warn: ["degraded", "warning"],
-  held: ["cordoned", "paused"],
-  unsure: ["unknown", "stale", "starting", "pending", "unreadable"],
+  held: ["held", "cordoned", "paused"],
+  unsure: ["unknown", "stale", "starting", "silent", "no_worker", "pending", "unreadable"],
   // A port that is down may be unused; one that matters is a reason of the node.
   plain: [
     "no_hardware", "down", "init", "armed", "removed", "replaced", "rebooted", "driver_changed",

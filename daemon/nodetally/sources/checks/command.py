@@ -5,7 +5,6 @@ import os
 import re
 import selectors
 import shutil
-import signal
 import subprocess
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 from nodetally.api import CheckState
 from nodetally.settings.schema import SiteCheck
+from nodetally.system.sessions import kill_session
 from nodetally.system.systemd import child_environment
 from nodetally.text import printable
 
@@ -21,6 +21,23 @@ _UNKNOWN_STATUS = 3
 _KEPT_BYTES = 4096
 _MESSAGE_CHARACTERS = 300
 _STEP_SECONDS = 0.02
+# Interpreters exit 2 when they cannot run a script, and that status also means "critical". Their
+# own complaint on standard error tells the two apart. A file that a script fails to open is not
+# among these, since that may be the very thing that it checks.
+_NOT_RUN = re.compile(
+    "|".join(
+        (
+            # dash, bash and BusyBox's ash begin with the script's name and a line number.
+            r"\S+: (\S+: )?(line )?\d+: ([Ss]yntax error|unexpected EOF|Bad substitution)",
+            r"\S+: (line )?\d+: (Cannot fork|can't fork|Pipe call failed|Out of space)",
+            r"\S+: (line )?\d+: (exit|set): .*(Illegal|numeric argument|invalid option)",
+            r"\S+: (exit|set): line \d+: [Ii]llegal",
+            r"\S*sh: (0: cannot open|0: Can't open|can't open '|syntax error)",
+            r"\S*python[\d.]*: can't open file",
+            r"Can't open perl script",
+        )
+    )
+)
 
 
 class Outcome(NamedTuple):
@@ -57,7 +74,7 @@ class Run:
     def __init__(self, check: SiteCheck) -> None:
         self._check = check
         self._lock = threading.Lock()
-        self._group: int | None = None
+        self._session: int | None = None
         self._is_over = False
 
     def wait(self) -> Outcome:
@@ -69,13 +86,14 @@ class Run:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=child_environment(),
+                # An interpreter's complaint is recognised in English only.
+                env=child_environment() | {"LANGUAGE": "en"},
                 start_new_session=True,
             )
         except OSError as error:
             cause = obstacle(self._check) or f"{self._check.command[0]}: {error.strerror}"
             return Outcome(CheckState.UNKNOWN, f"it cannot be run: {cause}")
-        self._group = process.pid
+        self._session = process.pid
         with process:
             try:
                 output = self._collect(process)
@@ -90,11 +108,11 @@ class Run:
 
     def kill(self) -> None:
         """End the command and whatever it has started."""
-        # The first call comes before the process is reaped, so the group's id is still its own.
-        with self._lock, contextlib.suppress(ProcessLookupError, PermissionError):
-            group, self._group, self._is_over = self._group, None, True
-            if group:
-                os.killpg(group, signal.SIGKILL)
+        # The first call comes before the process is reaped, so the session's id is still its own.
+        with self._lock:
+            session, self._session, self._is_over = self._session, None, True
+            if session:
+                kill_session(session)
 
     def _collect(self, process: subprocess.Popen[bytes]) -> list[bytes] | None:
         """The start of both outputs. A child may keep them open, so only the exit ends the wait."""
@@ -120,6 +138,10 @@ class Run:
 
 
 def _outcome(status: int, output: bytes, errors: bytes) -> Outcome:
+    complaint = next(filter(_NOT_RUN.match, errors.decode(errors="replace").split("\n")), None)
+    if complaint and _STATES.get(status) is CheckState.CRITICAL:
+        message = f"it cannot be run: {printable(complaint)}"
+        return Outcome(CheckState.UNKNOWN, message[:_MESSAGE_CHARACTERS])
     lines = (output.strip() or errors.strip()).decode(errors="replace").split("\n")
     # Performance data follows the bar.
     message = printable(lines[0].partition("|")[0].strip())[:_MESSAGE_CHARACTERS]

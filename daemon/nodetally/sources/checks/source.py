@@ -2,7 +2,7 @@
 
 import asyncio
 
-from nodetally.api import CheckResult
+from nodetally.api import CheckResult, CheckState
 from nodetally.settings.schema import SiteCheck
 from nodetally.sources.checks.command import Outcome, Run
 from nodetally.sources.source import Publish
@@ -45,7 +45,10 @@ class CheckSource:
             await asyncio.wait([pending], timeout=self._check.timeout + _KILL_SECONDS)
         finally:
             run.kill()
-        state, message = pending.result() if pending.done() else run.timed_out
+        try:
+            state, message = pending.result() if pending.done() else run.timed_out
+        except OSError as error:
+            state, message = CheckState.UNKNOWN, f"it cannot be run: {error.strerror}"
         streak = self.result.streak + 1 if state is self.result.state else 1
         self.result = CheckResult(self.result.name, state, message, streak)
         self._publish(self.result)

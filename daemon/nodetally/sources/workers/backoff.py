@@ -1,31 +1,26 @@
 """When to try a failed thing again."""
 
-import time
+import math
 
-# Low, so that a repair is seen soon.
-_MAX_INTERVALS = 3
 # Each try starts a process, which is never worth doing more often than this.
-_MIN_SECONDS = 0.2
+_LEAST_SECONDS = 0.2
 
 
 class Backoff:
-    """Waits one interval, then two, then three each time."""
+    """Waits one interval, and then twice as long each time, up to `most_intervals`."""
 
-    def __init__(self, interval: float) -> None:
-        self._step = max(interval, _MIN_SECONDS)
-        self._failures = 0
-        self._due_at = 0.0
+    def __init__(self, interval: float, most_intervals: int = 60) -> None:
+        self._first = max(interval, _LEAST_SECONDS)
+        self._longest = most_intervals * self._first
+        self._wait = 0.0
+        self.due_at = -math.inf
 
-    def failed(self) -> float:
-        """Put the next try off, and return by how many seconds."""
-        self._failures = min(self._failures + 1, _MAX_INTERVALS)
-        self._due_at = time.monotonic() + (wait := self._failures * self._step)
-        return wait
+    def failed(self, now: float) -> float:
+        """Put the next try off, and return until when."""
+        self._wait = min(2 * self._wait or self._first, self._longest)
+        self.due_at = now + self._wait
+        return self.due_at
 
     def reset(self) -> None:
-        """Forget the failures."""
-        self._failures, self._due_at = 0, 0.0
-
-    def is_due(self) -> bool:
-        """Whether the wait is over."""
-        return time.monotonic() >= self._due_at
+        """Forget the failures, so that the next try is due at once."""
+        self._wait, self.due_at = 0, -math.inf

@@ -2,125 +2,143 @@
 
 import asyncio
 import time
-from dataclasses import replace
+from collections.abc import Callable
 
 from nodetally.settings import Settings
 from nodetally.sources.workers.pool import Pool
-from nodetally.sources.workers.suspects import Suspects
 from nodetally.sources.workers.worker import Worker
 from nodetally_probes.api import Options, ProbeError, ProbeState
 from nodetally_probes.api.pci import Function
 
-# A hung GPU raises its Xid some time into the hang, and only a worker that was already listening
-# hears it. So a worker that has hung is left alive for this many deadlines.
+_MAX_OUTGOING = 3
 _LISTENING_DEADLINES = 10
+# How often a blocked worker is looked at while its successor opens, since either may be first.
+_LOOK_SECONDS = 0.1
 # After these failures the devices may still work, and an older worker can tell.
-_UNCLEAR = (ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.STUCK, ProbeState.FAILED)
-# After these, the next worker touches no device until it is asked to.
-_CAUTIONS = (ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.ACCESS_DENIED)
+UNCLEAR = (
+    *(ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.STUCK, ProbeState.FAILED),
+    *(ProbeState.SILENT, ProbeState.NO_WORKER),
+)
 
-_Successor = tuple[Worker | ProbeState, tuple[Function, ...]]
+
+def has_time_for_trial(settings: Settings) -> bool:
+    """Whether `grace` is long enough to listen to a hung device first, and then to try it."""
+    return settings.grace > 2 * settings.deadline
 
 
 class Handover:
     """Owns the main worker, its successor while that opens, and the outgoing ones."""
 
     def __init__(
-        self, pool: Pool, settings: Settings, options: Options, suspects: Suspects
+        self,
+        pool: Pool,
+        settings: Settings,
+        options: Callable[[], Options],
+        on_loss: Callable[[ProbeError], None],
     ) -> None:
-        self._pool = pool
-        self._settings = settings
-        self._suspects = suspects
-        self._main: Worker | None = None
-        self._successor: asyncio.Task[_Successor] | None = None
+        """`on_loss` is told of each worker that fails, or cannot be opened."""
+        self._pool, self._settings, self._options, self._on_loss = pool, settings, options, on_loss
+        self._successor: asyncio.Task[Worker | ProbeError] | None = None
+        self._successors_bus: tuple[Function, ...] = ()
+        # The workers that are no longer polled, and only listen.
+        self._outgoing: list[Worker] = []
         self._listened_alone = False
-        self.options = options
+        self.main: Worker | None = None
         # The cards that were on the bus when the main worker's library was opened.
         self.bus: tuple[Function, ...] = ()
+        # Why the main worker could not be replaced, when that was last tried.
+        self.setback: ProbeError | None = None
 
-    @property
-    def main_age(self) -> float | None:
-        """How long the main worker has run; None if there is none."""
-        return None if self._main is None else time.monotonic() - self._main.started_at
+    async def usable_main(self, bus: tuple[Function, ...]) -> Worker | None:
+        """The main worker; None if there has been none for a deadline. Raises ProbeError."""
+        give_up = time.monotonic() + self._settings.deadline
+        while True:
+            if (main := self.main) and (main.failure or not main.process.takes_requests):
+                self.retire_main()
+                if main.failure:
+                    self._on_loss(main.failure)
+                    raise main.failure
+            self._take_over()
+            if self.main and self.main.is_usable:
+                return self.main
+            if self.main and self.must_leave(self.main):
+                self.retire_main()
+            self._dismiss(self.must_leave)
+            if time.monotonic() >= give_up:
+                return None
+            await asyncio.wait([self.renew(bus)], timeout=_LOOK_SECONDS)
 
-    @property
-    def main_is_stuck(self) -> bool:
-        """Whether the main worker must go, so that the device that it hung on can be retried."""
-        main = self._main
-        return main is not None and bool(main.stuck_on) and not self._awaits_events(main)
-
-    async def main(self, bus: tuple[Function, ...]) -> Worker:
-        """The main worker, started now if there is none. Raises ProbeError."""
-        if self._main is None:
-            self._main, self.bus = await self._open(), bus
-        return self._main
-
-    def retire_main(self) -> None:
-        """Poll the main worker no more."""
-        self._pool.retire(self._main)
-        self._main = None
-
-    def renew(self, bus: tuple[Function, ...]) -> None:
+    def renew(self, bus: tuple[Function, ...]) -> asyncio.Task[Worker | ProbeError]:
         """Have a successor opened in the background. It takes over at the first poll after that."""
         if self._successor is None:
-            self._successor = asyncio.create_task(self._open_successor(bus))
+            self._successor, self._successors_bus = asyncio.create_task(self._open()), bus
+        return self._successor
 
-    def hand_over(self) -> None:
-        """Let the successor take over, if it is ready."""
-        if self._successor is None or not self._successor.done():
+    def retire_main(self) -> None:
+        """Poll the main worker no more. One that listens stays until its successor listens."""
+        if (worker := self.main) is None:
             return
-        (outcome, bus), self._successor = self._successor.result(), None
-        if isinstance(outcome, Worker):
-            self.retire_main()
-            self._main, self.bus = outcome, bus
-        elif outcome not in _UNCLEAR:
-            # A new process cannot open the library, so nor can a job. The old worker hides that.
-            self.retire_main()
+        self.main = None
+        self._outgoing = [other for other in self._outgoing if other in self._pool.active]
+        is_lost = worker.failure and worker.failure.state is ProbeState.NO_WORKER
+        if worker in self._pool.listeners() and not is_lost and len(self._outgoing) < _MAX_OUTGOING:
+            self._outgoing.append(worker)
+        else:
+            self._pool.stop(worker)
 
-    def after_success(self, skipped: bool) -> None:
-        """The main worker now listens to every device but for those that it `skipped`."""
-        if not self.options.worked_before:
-            self.options = replace(self.options, worked_before=True)
-        for worker in self._pool.outgoing:
-            if not (skipped and self._awaits_events(worker)):
-                self._pool.stop(worker)
+    def must_leave(self, worker: Worker) -> bool:
+        """Whether a worker has hung for so long that it must make way for a trial.
+
+        A hung GPU raises its Xid some time into the hang, and only a worker that was already
+        listening hears it. So such a worker stays for as long as the trial can wait.
+        """
+        grace, deadline = self._settings.grace, self._settings.deadline
+        is_awaited = has_time_for_trial(self._settings)
+        seconds = grace - deadline if is_awaited else _LISTENING_DEADLINES * deadline
+        ages = (time.monotonic() - hung_at for hung_at in worker.hung.values())
+        return any(age >= seconds or not worker.listens for age in ages)
+
+    def after_success(self) -> None:
+        """The main worker now listens to every device but for the suspects."""
+        self._dismiss(lambda worker: not worker.hung or self.must_leave(worker))
         # Once it has been the only listener for a whole poll, no duplicate can still arrive.
-        alone = self._pool.listeners() == [self._main]
-        if self._main and alone and self._listened_alone:
-            self._main.duplicates.forget()
+        alone = self._pool.listeners() == [self.main]
+        if self.main and alone and self._listened_alone:
+            self.main.duplicates.forget()
         self._listened_alone = alone
 
-    def after_failure(self, state: ProbeState) -> None:
-        """The library has failed as a whole."""
-        self._pool.stop(self._main)
-        self._main = None
-        self.options = replace(self.options, cautious=state in _CAUTIONS)
-        for worker in self._pool.outgoing:
-            # A driver that is gone or replaced is not held open for the sake of its events.
-            if state not in _UNCLEAR or not self._is_recent(worker.retired_at):
-                self._pool.stop(worker)
+    def dismiss_all(self) -> None:
+        """Stop the main worker and the outgoing ones."""
+        self.retire_main()
+        self._dismiss(lambda worker: True)
 
     async def release(self) -> None:
         """End every process."""
         if self._successor:
             self._successor.cancel()
-        self._main = self._successor = None
+        self.main = self._successor = None
         await self._pool.stop_all()
 
-    def _awaits_events(self, worker: Worker) -> bool:
-        return worker.listens and self._is_recent(worker.hung_at)
-
-    def _is_recent(self, moment: float) -> bool:
-        return time.monotonic() < moment + _LISTENING_DEADLINES * self._settings.deadline
-
-    async def _open(self) -> Worker:
-        cautious = self.options.cautious or bool(self._suspects.conditions())
-        options = replace(self.options, cautious=cautious)
-        return await self._pool.open(options, self._settings.init_deadline)
-
-    async def _open_successor(self, bus: tuple[Function, ...]) -> _Successor:
+    async def _open(self) -> Worker | ProbeError:
         try:
-            return await self._open(), bus
+            return await self._pool.open(self._options())
         except ProbeError as error:
-            self.options = replace(self.options, cautious=True)
-            return error.state, bus
+            return error
+
+    def _take_over(self) -> None:
+        if self._successor is None or not self._successor.done():
+            return
+        outcome, self._successor = self._successor.result(), None
+        if isinstance(outcome, Worker):
+            self.retire_main()
+            self.main, self.bus, self.setback = outcome, self._successors_bus, None
+            return
+        self.setback = outcome
+        self._on_loss(outcome)
+        # If a new process cannot open the library, nor can a job. The old worker would hide that.
+        if outcome.state not in UNCLEAR or not (self.main and self.main.is_usable):
+            raise outcome
+
+    def _dismiss(self, is_done: Callable[[Worker], bool]) -> None:
+        for worker in filter(is_done, self._outgoing):
+            self._pool.stop(worker)

@@ -2,79 +2,86 @@
 
 Each worker inherits the lock on a file. The kernel releases it only when the process is really
 gone, so a lock that is held and is not ours marks an orphan: a worker that an earlier daemon could
-not kill.
+not kill. The file says which slots its worker hangs on, so that a later daemon can skip them.
 """
 
+import asyncio
 import contextlib
 import fcntl
 import json
 import os
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from nodetally.system.locks import is_locked, try_lock
+from nodetally.system.threads import DISK_SECONDS, in_thread
 from nodetally_probes.linux.sysfs import read_text
 
+_T = TypeVar("_T")
 _MAX_FILES = 8
-_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
-@dataclass(frozen=True)
-class LockFile:
-    """The lock file of one worker."""
+class Note(NamedTuple):
+    """A worker's listing, and those of its slots on which it hangs."""
 
-    path: Path
-
-    def is_held(self) -> bool:
-        """Whether the worker still exists."""
-        return is_locked(self.path)
-
-    def note(self, slots: Sequence[str], hung: Sequence[str]) -> None:
-        """Record which of a listing's slots the worker hangs on, for a later daemon to skip."""
-        flags = os.O_WRONLY | os.O_TRUNC | _FLAGS
-        with contextlib.suppress(OSError), open(os.open(self.path, flags), "w") as file:
-            file.write(json.dumps([slots, hung]) if hung else "")
-
-    def noted(self) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-        """What `note` left."""
-        try:
-            slots, suspects = json.loads(read_text(self.path) or "")
-            return tuple(map(str, slots)), tuple(map(str, suspects))
-        except (ValueError, TypeError):
-            return None
+    slots: tuple[str, ...] = ()
+    hung: tuple[str, ...] = ()
 
 
 class LockFiles:
-    """The lock files of one vendor. Without a writable folder there are none, and nothing fails."""
+    """One vendor's. While their disk is read-only or blocks there are none, and nothing fails."""
 
     def __init__(self, folder: Path, name: str) -> None:
-        self._lock_files = [
-            LockFile(folder / f".worker-{name}-{number}") for number in range(_MAX_FILES)
-        ]
+        self._paths = [f"{folder}/.worker-{name}-{number}" for number in range(_MAX_FILES)]
+        self._is_blocked = False
 
-    def held_by_others(self, ours: Collection[LockFile | None]) -> list[LockFile]:
-        """The lock files of workers that this process did not start."""
-        return [
-            lock_file
-            for lock_file in self._lock_files
-            if lock_file not in ours and lock_file.is_held()
-        ]
+    async def take(self) -> BinaryIO | None:
+        """A locked file for a new worker to inherit, which the caller must then close."""
+        return await self._on_disk(self._take)
 
-    @contextlib.contextmanager
-    def take(self) -> Iterator[tuple[LockFile | None, tuple[int, ...]]]:
-        """Yield a free lock file, and the descriptor that a child must inherit to keep it."""
-        for lock_file in self._lock_files:
-            try:
-                descriptor = os.open(lock_file.path, os.O_RDWR | os.O_CREAT | _FLAGS, 0o600)
-            except OSError:
-                break
-            try:
-                if try_lock(descriptor, fcntl.LOCK_EX):
-                    if os.fstat(descriptor).st_size:
-                        os.ftruncate(descriptor, 0)
-                    yield lock_file, (descriptor,)
-                    return
-            finally:
-                os.close(descriptor)
-        yield None, ()
+    async def survey(self, ours: Mapping[str, Note]) -> list[Note] | None:
+        """Write our workers' notes, which are given by path, and return those of the orphans."""
+
+        def survey() -> list[Note]:
+            for path, note in ours.items():
+                with contextlib.suppress(OSError), open(path, "w", opener=_open) as file:
+                    file.write(json.dumps(note) if note.hung else "")
+            return [_read(p) for p in self._paths if p not in ours and is_locked(Path(p))]
+
+        return await self._on_disk(survey)
+
+    def _take(self) -> BinaryIO | None:
+        for path in self._paths:
+            file = open(path, "ab", buffering=0, opener=_open)  # noqa: SIM115
+            if try_lock(file.fileno(), fcntl.LOCK_EX):
+                file.truncate(0)
+                return file
+            file.close()
+        return None
+
+    async def _on_disk(self, function: Callable[[], _T]) -> _T | None:
+        """None if the call fails or blocks. No other is made behind one that blocks."""
+
+        def ended(call: asyncio.Future[_T]) -> None:
+            self._is_blocked = False
+            call.exception()
+
+        if self._is_blocked:
+            return None
+        self._is_blocked = True
+        (call := in_thread(function)).add_done_callback(ended)
+        await asyncio.wait([call], timeout=DISK_SECONDS)
+        return call.result() if call.done() and not call.exception() else None
+
+
+def _open(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+def _read(path: str) -> Note:
+    try:
+        slots, hung = json.loads(read_text(path) or "")
+        return Note(tuple(map(str, slots)), tuple(map(str, hung)))
+    except (ValueError, TypeError):
+        return Note()

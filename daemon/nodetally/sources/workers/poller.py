@@ -1,39 +1,39 @@
 """One poll of one vendor, however many workers it takes to get past the bad devices."""
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 from nodetally.settings import Settings
-from nodetally.sources.workers.handover import Handover
+from nodetally.sources.workers.blame import Blame, Outage
+from nodetally.sources.workers.handover import UNCLEAR, Handover, has_time_for_trial
 from nodetally.sources.workers.pool import Pool
-from nodetally.sources.workers.report import NEVER, VendorReport
-from nodetally.sources.workers.round import Round
-from nodetally.sources.workers.suspects import Suspects
+from nodetally.sources.workers.report import VendorReport
+from nodetally.sources.workers.reporter import Reporter
 from nodetally.sources.workers.table import SlotTable
+from nodetally.sources.workers.trials import Trials
 from nodetally.sources.workers.worker import Worker
-from nodetally_probes.api import Condition, Finding, Listing, Options, ProbeError, ProbeState
+from nodetally_probes.api import Condition, Finding, Identity, Options, ProbeError, ProbeState
 from nodetally_probes.api.pci import Function
-from nodetally_probes.worker.protocol import Poll
+from nodetally_probes.worker.protocol import Answered, Done, Listed, Renumbered, Request
 
-# Rounds in one poll that may fail with no device to blame.
-_RETRIES = 6
-# When this many workers in a row hang before any device has answered, the library is at fault.
-_FRUITLESS_WORKERS = 3
-# Answers that arrive within this time are published together, so a quick poll is merged once.
-_GATHER_SECONDS = 0.25
-# When every device shows the same finding, it is the library's.
-_WHOLE_STATES = {
-    Finding.TIMED_OUT: ProbeState.TIMED_OUT,
-    Finding.CRASHED: ProbeState.CRASHED,
-    Finding.ACCESS_DENIED: ProbeState.ACCESS_DENIED,
-}
+# Devices are read one after another, so that a hang or a crash has one suspect. But a read that has
+# taken this long does not keep the next device waiting.
+_HEAD_START_SECONDS = 0.2
+# How many workers one poll may lose in each of these ways. It gives up at once for any other.
+_ATTEMPTS = {ProbeState.NO_WORKER: 6, ProbeState.SILENT: 6, ProbeState.CRASHED: 2}
+# After these, the next worker touches no device until it is asked to.
+_CAUTIONS = (ProbeState.SILENT, ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.ACCESS_DENIED)
+_STILL_STUCK = Condition(Finding.TIMED_OUT, "an earlier worker is still stuck on it")
 
 
 class Poller:
-    """Turns rounds into reports, and publishes them as the answers come."""
+    """Asks the main worker for each device, and tells the table and the blame what came of it."""
 
     def __init__(
         self,
@@ -42,235 +42,217 @@ class Poller:
         options: Options,
         publish: Callable[[VendorReport], None],
         rescan: Callable[[], Awaitable[None]],
+        poll_again: Callable[[], None],
     ) -> None:
-        self._pool = pool
-        self._settings = settings
-        self._publish = publish
-        self._rescan = rescan
+        """`poll_again` is called when a trial has ended, because the next poll acts on that."""
+        self._pool, self._settings, self._options, self._rescan = pool, settings, options, rescan
         self._table = SlotTable()
-        self._suspects = Suspects(pool, settings)
-        self._polls = 0
-        # When the library renumbered its devices; None once a whole poll has been published since.
-        self._renumbered_at: float | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self.workers = Handover(pool, settings, options, self._suspects)
-        self.report = VendorReport()
-        stuck = Condition(Finding.TIMED_OUT, "an earlier worker is still stuck on it")
-        for lock_file in pool.orphans():
-            slots, hung = lock_file.noted() or ((), ())
-            # A slot means a device only within its own listing, so one listing is followed.
-            if slots and self._table.listing.slots in ((), slots):
-                self._table.listing = Listing(slots)
-                for slot in set(hung) & set(slots):
-                    self._suspects.add(slot, stuck, partial(pool.has_orphan_in, lock_file))
+        self._reads: dict[str, asyncio.Task[None]] = {}
+        self._wake: Collection[str] = ()
+        # When the library renumbered its devices, until a whole poll has been published since.
+        self._renumbered_at = math.inf
+        # How soon the other devices are read again while one stalls, or is a suspect.
+        self.patience = min(settings.interval, settings.deadline / 3)
+        self.blame = Blame(settings)
+        self.reporter = Reporter(self._table, self.blame, pool, publish)
+        self.workers = Handover(pool, settings, self._worker_options, self._note_loss)
+        self._trials = Trials(pool, self.blame, self._worker_options, poll_again)
 
-    async def poll(self, bus: tuple[Function, ...], wake: Sequence[str]) -> None:
-        """Poll once. The devices at the addresses in `wake` are read even if asleep."""
-        began = time.monotonic()
-        try:
-            skipped = await self._poll(bus, wake)
-        except ProbeError as error:
-            self._polls += 1
-            self.workers.after_failure(error.state)
-            self.announce(error.state, str(error))
-            return
-        self._polls += 1
-        self.workers.after_success(skipped)
-        self.report = replace(self.report, poll_seconds=time.monotonic() - began)
-        if self._renumbered_at is not None:
-            # The list may have shrunk because a card went to a guest. Only a new scan shows that.
-            await self._rescan()
-        self._renumbered_at = None
-        self._announce_answers()
-        self._suspects.retry_due(self._table.listing.slots, self.workers.options)
+    async def poll(self, bus: tuple[Function, ...], wake: Collection[str]) -> bool:
+        """Poll once, and return whether that ran to its end.
+
+        The devices at the addresses in `wake` are read even if asleep.
+        """
+        began, self._wake = time.monotonic(), wake
+        losses: Counter[ProbeState] = Counter()
+        while True:
+            try:
+                worker = await self.workers.usable_main(bus)
+            except ProbeError as error:
+                losses[error.state] += 1
+                if losses[error.state] >= _ATTEMPTS.get(error.state, 1):
+                    self._give_up(error)
+                    return False
+                continue
+            if worker and await self._read_all(worker):
+                await self._finish(began)
+                return True
+            # After a crash, the next worker must first confirm that the slots have not shifted.
+            if worker is None or worker.is_blocked:
+                self.reporter.publish()
+                if self.blame.outage(time.monotonic()):
+                    return False
+
+    async def try_crashed(self) -> bool:
+        """Try the devices that have crashed, now. Returns whether there were any."""
+        crashed = [slot for slot, suspect in self.blame.suspects.items() if suspect.has_crashed]
+        for slot in crashed:
+            await self._trials.hold(slot, self._table.listing.slots)
+        return bool(crashed)
+
+    def start_trial(self) -> None:
+        """Start the next trial. Where none can be held, a call that still hangs counts as one."""
+        slots, main = self._table.listing.slots, self.workers.main
+        stuck = self._pool.occupied(slots, for_good=has_time_for_trial(self._settings))
+        if main and self.workers.setback:
+            stuck |= {slot for slot in main.hung if slot}
+        for slot in stuck & self.blame.suspects.keys():
+            self.blame.tried(slot, self.blame.suspects[slot].condition, time.monotonic())
+        self._trials.start_next(slots)
 
     async def release(self) -> None:
-        """End every process, trials included."""
-        self._suspects.stop_trials()
+        """End every process, and start all blame anew."""
+        self._stop_reading()
+        self.blame.forget()
         await self.workers.release()
 
-    def announce(
-        self, state: ProbeState, message: str = "", bus: tuple[Function, ...] = ()
-    ) -> None:
-        """Publish a state in which there are no answers."""
-        self._table.expire()
-        # A failure keeps the last listing, for its versions; an empty answer replaces it.
-        listing = None if state is ProbeState.OK else self.report.listing
-        report = replace(self.report, state=state, message=message, listing=listing, bus=bus)
-        self._emit(replace(report, answers=(), taken_at=time.monotonic()))
+    def _worker_options(self) -> Options:
+        is_shaken = self.workers.setback or self.reporter.report.state in _CAUTIONS
+        return replace(self._options, cautious=bool(is_shaken or self.blame.suspects))
 
-    async def _poll(self, bus: tuple[Function, ...], wake: Sequence[str]) -> bool:
-        """Run rounds until one is complete. Returns whether a suspect went unread."""
-        self.workers.hand_over()
-        rounds, retries, fruitless, serial = 0, 0, 0, False
-        while True:
-            worker = await self._main_worker(bus)
-            skip, stamp = list(self._suspects.conditions()), self._table.listing.stamp
-            was_readable = not all(answer.failed for answer in self._table.answers)
-            round = await self._ask(worker, skip, serial, wake)
-            complete = round.outcome == "complete" and round.listing is not None
-            if round.outcome == "renumbered":
-                self._forget_slots()
-            elif complete and worker.rounds > 1 and _is_doubtful(round, stamp, was_readable):
-                complete = False
-            else:
-                self._absorb(round, worker)
-            if complete and not self._table.unread:
-                return bool(skip or round.hung)
-            if not complete:
-                self.workers.retire_main()
+    async def _read_all(self, worker: Worker) -> bool:
+        """Returns whether each device has answered or is a suspect, and the worker is sound."""
+        was_readable = not all(answer.failed for answer in self._table.answers)
+        if not await self._list(worker):
+            return False
+        if worker.listens and not worker.polls:
+            # Every device is listened to before any is read, which takes far longer.
+            await self._start_each(worker, "identify")
+        reads = await self._start_each(worker, "read")
+        while reads and (await asyncio.wait(reads, timeout=self.patience))[1]:
+            # News of a renumbering waits one deadline at most for a device that hangs.
+            has_waited = time.monotonic() >= self._renumbered_at + self._settings.deadline
+            if has_waited and self._table.unread <= {*worker.overtaken, *self.blame.suspects}:
+                self.reporter.publish(with_gaps=True)
+            # Reading the others again keeps them fresh, and finds a second fault in time.
+            await self._start_each(worker, "read")
+        if not await self._ask_library(worker, Request("recount")):
+            return False
+        worker.polls += 1
+        if worker.polls > 1 and was_readable and all(a.failed for a in self._table.answers):
+            # When all devices fail at once, a new process may find that the fault is the driver's.
+            self._table.expire()
+            self.workers.retire_main()
+        return self._table.unread <= self.blame.suspects.keys()
 
-            blamed = bool(round.hung) or self._blame_for_death(round, worker, serial)
-            serial = not blamed and round.outcome in ("blocked", "silent", "crashed")
-            fruitless = fruitless + 1 if round.outcome == "blocked" and not round.answers else 0
-            # Each device is blamed once, unless renumberings keep wiping the blame.
-            rounds += 1
-            retries += not blamed or rounds > 2 * len(self._table.listing.slots)
-            in_library = round.outcome == "blocked" and not (round.hung or round.in_flight)
-            if in_library or fruitless >= _FRUITLESS_WORKERS or retries > _RETRIES:
-                raise self._give_up(round, worker)
-            if blamed or round.answers:
-                self._announce_progress(round)
-
-    async def _main_worker(self, bus: tuple[Function, ...]) -> Worker:
-        """A crash waits for the next worker to confirm the numbering, but one deadline at most."""
-
-        def give_up_waiting() -> None:
-            if self.report.state is ProbeState.OK and self._suspects.conditions():
-                self._mark_suspects({})
-                self._announce_progress(Round())
-
-        timer = asyncio.get_running_loop().call_later(self._settings.deadline, give_up_waiting)
-        try:
-            return await self.workers.main(bus)
-        finally:
-            timer.cancel()
-
-    async def _ask(
-        self, worker: Worker, skip: list[str], serial: bool, wake: Sequence[str]
-    ) -> Round:
-        deadline = self._settings.deadline
-        repeat_after = min(self._settings.interval, deadline / 3)
-        request = Poll(self._table.listing.slots, skip, None, deadline, repeat_after, serial, wake)
-
-        def publish(round: Round) -> None:
-            self._timer = None
-            if round.outcome is None:
-                self._absorb(round, worker)
-                self._announce_progress(round)
-
-        def publish_soon(round: Round) -> None:
-            if self._timer is None and (round.answers or round.hung):
-                self._timer = asyncio.get_running_loop().call_later(_GATHER_SECONDS, publish, round)
-
-        try:
-            return await worker.ask(request, Round(publish_soon), deadline)
-        finally:
-            if self._timer:
-                self._timer.cancel()
-                self._timer = None
-
-    def _absorb(self, round: Round, worker: Worker) -> None:
-        if self._table.is_renumbered_in(round):
+    async def _list(self, worker: Worker) -> bool:
+        table, began = self._table, time.monotonic()
+        if not isinstance(reply := await self._ask_library(worker, Request("list")), Listed):
+            return False
+        listing, before = reply.listing, table.listing
+        if before.slots and listing.slots != before.slots:
             self._forget_slots()
-        self._table.update(round)
-        condition = Condition(Finding.TIMED_OUT, f"waited {self._settings.deadline:g}s")
-        for slot in round.hung.keys() - self._suspects.conditions().keys():
-            self._suspects.add(slot, condition, partial(worker.is_inside, slot))
-        if round.listing is not None:
-            # A suspect's fault is as fresh as the listing that still shows its slot.
-            self._mark_suspects(round.hung)
-
-    def _mark_suspects(self, hung_at: Mapping[str, float]) -> None:
-        for slot, found in self._suspects.conditions().items():
-            self._table.mark_failed(slot, [found], hung_at.get(slot, self._table.listed_at))
-
-    def _forget_slots(self) -> None:
-        self._suspects.clear()
-        self._table.clear()
-        if self._renumbered_at is None and self.report.listing:
-            self._renumbered_at = time.monotonic()
-
-    def _blame_for_death(self, round: Round, worker: Worker, serial: bool) -> bool:
-        """Blame the one device that a worker was inside when it crashed or fell silent."""
-        if round.outcome == "crashed":
-            condition = Condition(Finding.CRASHED, worker.cause_of_death())
-        elif round.outcome == "silent" and serial:
-            # The first silence may be a frozen process. A second is a call that stops all threads.
-            condition = Condition(Finding.TIMED_OUT, f"waited {self._settings.deadline:g}s")
-        else:
+        if worker.polls and (listing.slots, listing.stamp) != (before.slots, before.stamp):
+            # Only a new process can follow a driver that was replaced.
+            self.workers.retire_main()
             return False
-        if round.garbled or len(round.in_flight) != 1 or worker.stuck_on != round.in_flight:
-            return False
-        (slot,) = round.in_flight
-        self._suspects.add(slot, condition, worker.is_alive)
-        # The list may have shifted under a worker that crashed, so the next one must confirm it.
-        # A hang has used up its deadline, and cannot wait for that.
-        if round.outcome == "silent":
-            self._table.mark_failed(slot, [condition], time.monotonic())
+        worker.slots = listing.slots
+        table.listing, table.listed_at, table.bus = listing, began, self.workers.bus
+        self.blame.listed(listing.slots)
+        for slot in self._pool.occupied(listing.slots) - self._reads.keys():
+            self.blame.failed(slot, _STILL_STUCK, began, others_answer=True)
         return True
 
-    def _give_up(self, round: Round, worker: Worker) -> ProbeError:
-        if round.outcome in ("blocked", "silent"):
-            return ProbeError(
-                ProbeState.TIMED_OUT, f"no answer within {self._settings.deadline:g}s"
-            )
-        if round.outcome in ("crashed", "killed"):
-            message = f"the worker keeps dying ({worker.cause_of_death()})"
-            return ProbeError(ProbeState.CRASHED, message)
-        if round.garbled:
-            return ProbeError(ProbeState.FAILED, "the worker's answers cannot be understood")
-        return ProbeError(ProbeState.FAILED, "its list of devices keeps changing")
+    async def _ask_library(self, worker: Worker, request: Request) -> Listed | Done | None:
+        match await worker.ask(request):
+            case Listed() | Done() as reply:
+                return reply
+            case Renumbered():
+                self._renumbered(worker)
+            case Condition(detail=detail):
+                self.blame.library_hung(Outage(ProbeState.TIMED_OUT, detail), time.monotonic())
+        return None
 
-    def _announce_progress(self, round: Round) -> None:
-        """Publish what is known in mid-poll, if that cannot mislead."""
-        if self.report.state is ProbeState.STARTING:
-            read = tuple(s for s in self._table.answers if s.read_at != NEVER)
-            self._emit(replace(self.report, listing=self._table.listing, answers=read))
-        elif self.report.state is ProbeState.OK and self._is_presentable(round):
-            self._announce_answers()
+    async def _start_each(
+        self, worker: Worker, action: Literal["identify", "read"]
+    ) -> list[asyncio.Task[None]]:
+        """Start a request for each device that is free. Returns those that are still under way."""
+        for slot in self._table.listing.slots:
+            if worker.is_usable and slot not in self._reads and slot not in self.blame.suspects:
+                # After a shift, a suspect would be read in another device's slot.
+                recount = bool(self.blame.suspects or self._reads)
+                wake = self._table.identity(slot).pci_address in self._wake
+                task = asyncio.create_task(self._ask(worker, Request(action, slot, recount, wake)))
+                self._reads[slot] = task
+                task.add_done_callback(partial(self._reads.pop, slot))
+                await asyncio.wait([task], timeout=_HEAD_START_SECONDS)
+        return list(self._reads.values())
 
-    def _is_presentable(self, round: Round) -> bool:
-        """After a renumbering, an unread slot may be any card, so the old report stays a while."""
-        if self._renumbered_at is None:
-            return not self._table.unread
-        waited = time.monotonic() >= self._renumbered_at + self._settings.deadline
-        return waited and self._table.unread <= round.overtaken
+    async def _ask(self, worker: Worker, request: Request) -> None:
+        slot, began = request.slot or "", time.monotonic()
 
-    def _announce_answers(self) -> None:
-        table = self._table
-        answers = table.answers
-        findings = {s.report.conditions[0].finding if s.failed else None for s in answers}
-        shared = findings.pop() if len(findings) == 1 else None
-        if shared in _WHOLE_STATES and (len(answers) > 1 or shared is Finding.ACCESS_DENIED):
-            self.announce(_WHOLE_STATES[shared], "on every device")
-            return
-        taken_at = max([table.listed_at, *(answer.read_at for answer in answers)])
-        report = replace(
-            self.report,
-            state=ProbeState.OK,
-            message="",
-            listing=table.listing,
-            answers=answers,
-            bus=self.workers.bus,
-            taken_at=taken_at,
-            last_success_timestamp=time.time() - (time.monotonic() - taken_at),
-        )
-        self._emit(report)
+        def identified(identity: Identity) -> None:
+            if identity.contradicts(self._table.identities.get(slot)):
+                self._renumbered(worker)
+            else:
+                self._table.identities[slot] = identity
 
-    def _emit(self, report: VendorReport) -> None:
-        self.report = replace(
-            report,
-            polls=self._polls,
-            worker_starts=self._pool.starts,
-            workers=self._pool.size(),
-            discarded=self._table.dropped_fields + self._pool.garbled_lines,
-        )
-        self._publish(self.report)
+        match await worker.ask(request, on_identity=identified):
+            case Answered() as reply:
+                self._table.record(reply, began)
+                if not reply.is_asleep:
+                    self.blame.answered(slot, time.monotonic())
+                if self._renumbered_at == math.inf:
+                    self.reporter.publish_soon()
+            case Renumbered():
+                self._renumbered(worker)
+            case Condition() as condition:
+                self.blame.failed(slot, condition, time.monotonic(), others_answer=worker.is_usable)
+                if condition.finding is Finding.CRASHED:
+                    self.reporter.hold_back()
+                else:
+                    await self._pool.survey()
+                    self.reporter.publish_soon()
 
+    def _renumbered(self, worker: Worker) -> None:
+        worker.give_up(ProbeError(ProbeState.SILENT, "its list of devices keeps changing"))
+        self._forget_slots()
 
-def _is_doubtful(round: Round, stamp: str, was_readable: bool) -> bool:
-    """Whether a new process should look: the driver was replaced, or all devices fail at once."""
-    all_failed = bool(round.answers) and all(s.failed for s in round.answers.values())
-    replaced = round.listing is not None and round.listing.stamp != stamp
-    return replaced or (all_failed and was_readable)
+    def _forget_slots(self) -> None:
+        self._stop_reading()
+        self.blame.forget_slots()
+        self._table.clear()
+        for worker in self._pool.workers():
+            worker.slots = ()
+        self._renumbered_at = min(self._renumbered_at, time.monotonic())
+
+    def _stop_reading(self) -> None:
+        self.reporter.hold_back()
+        self._trials.cancel()
+        for task in self._reads.values():
+            task.cancel()
+
+    async def _finish(self, began: float) -> None:
+        self._options = replace(self._options, worked_before=True)
+        self.blame.polled()
+        self.workers.after_success()
+        self.reporter.polls += 1
+        self.reporter.poll_seconds = time.monotonic() - began
+        if self._renumbered_at < math.inf:
+            # The list may have shrunk because a card went to a guest. Only a new scan shows that.
+            await self._rescan()
+        self._renumbered_at = math.inf
+        self.reporter.publish()
+        if self.blame.suspects:
+            await self._pool.survey()
+
+    def _note_loss(self, error: ProbeError) -> None:
+        if error.state is ProbeState.NO_WORKER:
+            self.blame.interrupted(time.monotonic())
+            self.reporter.warn(f"the daemon has lost a worker process: {error}")
+
+    def _give_up(self, error: ProbeError) -> None:
+        self.reporter.polls += 1
+        if error.state not in UNCLEAR:
+            # A driver that is gone or replaced is not held open for the sake of its events.
+            self._stop_reading()
+            self.blame.forget()
+            self.workers.dismiss_all()
+        outage, now = Outage(error.state, str(error)), time.monotonic()
+        if error.state in (ProbeState.STUCK, ProbeState.TIMED_OUT):
+            # A library that is slow to open has had its grace already.
+            had_grace = error.state is ProbeState.TIMED_OUT
+            self.blame.library_hung(outage, now - self._settings.grace if had_grace else now)
+            self.reporter.publish()
+        else:
+            self.reporter.announce(*outage)

@@ -1,19 +1,19 @@
 """All of one vendor's worker processes, and the rule that stuck ones never pile up."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 
-from nodetally.sources.workers.lock_files import LockFile, LockFiles
-from nodetally.sources.workers.round import Round
-from nodetally.sources.workers.worker import KILL_WAIT_SECONDS, Worker
+from nodetally.settings import Settings
+from nodetally.sources.workers.lock_files import LockFiles, Note
+from nodetally.sources.workers.process import KILL_WAIT_SECONDS
+from nodetally.sources.workers.worker import Worker
 from nodetally_probes.api import DeviceEvent, Options, ProbeError, ProbeState
-from nodetally_probes.worker.protocol import STOP_GRACE_SECONDS
+from nodetally_probes.worker import protocol
 
 # One worker may be stuck on one device. A second means that the driver is stuck, so start no more.
 _MAX_STUCK = 2
-_MAX_OUTGOING = 3
-_ATTEMPTS_IF_KILLED = 3
 
 
 class Pool:
@@ -22,116 +22,114 @@ class Pool:
     def __init__(
         self,
         vendor: str,
-        lock_files: LockFiles,
+        settings: Settings,
         on_event: Callable[[DeviceEvent], None],
-        queue_seconds: float,
+        resident: bool,
     ) -> None:
-        """`queue_seconds` is how long to wait for the workers of other commands to end."""
-        self._queue_seconds = queue_seconds
-        self._vendor = vendor
-        self._lock_files = lock_files
-        self._on_event = on_event
-        self._active: set[Worker] = set()
-        self._stopping: set[Worker] = set()
-        self._stops: set[asyncio.Task[None]] = set()
-        # The active workers that are no longer polled, and only listen. The oldest comes first.
-        self.outgoing: list[Worker] = []
+        """`resident` is false for a command that probes once by itself."""
+        self._vendor, self._settings, self._on_event = vendor, settings, on_event
+        self._resident = resident
+        # A command's workers are counted apart, so that they cannot crowd out the daemon's.
+        name = vendor if resident else f"{vendor}-command"
+        self._lock_files = LockFiles(settings.state_folder, name)
+        # A lock file that is taken and has no worker yet must not be surveyed as an orphan's.
+        self._using_lock_files = asyncio.Lock()
+        self._orphans: list[Note] = []
+        # The workers that were asked to stop, each with the task that sees to it.
+        self._stopping: dict[Worker, asyncio.Task[None]] = {}
+        # The oldest comes first.
+        self.active: list[Worker] = []
         self.starts = 0
         self.garbled_lines = 0
 
-    async def open(self, options: Options, deadline: float) -> Worker:
+    async def open(self, options: Options) -> Worker:
         """Start a worker and wait until its library is open. Raises ProbeError."""
-        for _ in range(_ATTEMPTS_IF_KILLED):
-            await self._wait_for_room()
-            worker = Worker(self._vendor, self._lock_files, self._hear, self._count_garbage)
-            self._active.add(worker)
-            self.starts += 1
-            try:
-                opening = await worker.ask(options, Round(), deadline)
-            except BaseException:
-                self.stop(worker)
-                raise
-            if opening.outcome == "complete":
+        await self._wait_for_room()
+        worker = await self._start()
+        seconds = self._settings.init_deadline + self._settings.grace
+        try:
+            if isinstance(await worker.ask(protocol.Open(options), seconds), protocol.Opened):
                 return worker
+            message = f"opening the library took more than {seconds:g}s"
+            raise worker.failure or ProbeError(ProbeState.TIMED_OUT, message)
+        except BaseException:
             self.stop(worker)
-            if opening.outcome == "silent":
-                message = f"opening the library took more than {deadline:g}s"
-                raise ProbeError(ProbeState.TIMED_OUT, message)
-            if opening.outcome == "crashed":
-                break
-        message = f"the worker died while opening the library ({worker.cause_of_death()})"
-        raise ProbeError(ProbeState.CRASHED, message)
+            raise
 
-    def retire(self, worker: Worker | None) -> None:
-        """Stop polling a worker. One that listens for events stays until its successor listens."""
-        if worker and worker.listens and worker.is_alive() and len(self.outgoing) < _MAX_OUTGOING:
-            worker.retired_at = time.monotonic()
-            self.outgoing.append(worker)
-        else:
-            self.stop(worker)
-
-    def stop(self, worker: Worker | None) -> None:
+    def stop(self, worker: Worker) -> None:
         """Stop a worker in the background."""
-        if worker in self._active:
-            self._active.remove(worker)
-            self._stopping.add(worker)
-            self.outgoing = [other for other in self.outgoing if other is not worker]
-            task = asyncio.create_task(worker.stop())
-            self._stops.add(task)
-            task.add_done_callback(self._stops.discard)
+        if worker in self.active:
+            self.active.remove(worker)
+            worker.give_up(None)
+            self._stopping[worker] = worker.process.stop()
 
     async def stop_all(self) -> None:
         """Stop every worker, and wait for as long as that may take."""
-        for worker in list(self._active):
+        for worker in list(self.active):
             self.stop(worker)
-        if self._stops:
-            await asyncio.wait(self._stops)
+        if self._stopping:
+            await asyncio.wait(self._stopping.values())
 
-    def orphans(self) -> list[LockFile]:
-        """The lock files of workers that another process left behind."""
-        ours = [
-            worker.lock_file for worker in (*self._active, *self._stopping) if worker.is_alive()
-        ]
-        return self._lock_files.held_by_others(ours)
-
-    def has_orphan_in(self, lock_file: LockFile) -> bool:
-        """Whether another process's worker still holds this lock file."""
-        return lock_file in self.orphans()
-
-    def size(self) -> int:
-        """How many of our processes exist."""
-        self._stopping = {worker for worker in self._stopping if worker.is_alive()}
-        return len(self._active) + len(self._stopping)
+    def workers(self) -> list[Worker]:
+        """Those of our workers that are in use, or that are not gone yet."""
+        for worker, stopping in list(self._stopping.items()):
+            if stopping.done() and worker.process.status is not None:
+                del self._stopping[worker]
+        return [*self.active, *(w for w in self._stopping if w.process.status is None)]
 
     def listeners(self) -> list[Worker]:
         """The workers that may still report an event."""
-        return [w for w in (*self._active, *self._stopping) if w.listens and w.is_connected]
+        everyone = (*self.active, *self._stopping)
+        return [worker for worker in everyone if worker.listens and worker.process.is_connected]
 
-    def lingering(self) -> int:
-        """How many processes should be gone and are not."""
-        return self.size() - len(self._active) + len(self.orphans())
+    def occupied(self, slots: tuple[str, ...], *, for_good: bool = False) -> set[str]:
+        """A listing's slots in which a worker is stuck; `for_good`, one that outlived a kill."""
+        killed = [worker for worker, stopping in self._stopping.items() if stopping.done()]
+        notes = (*map(_note, killed if for_good else self.workers()), *self._orphans)
+        return {slot for note in notes if note.slots == slots for slot in note.hung}
+
+    async def survey(self) -> int:
+        """Update the lock files. Returns how many processes should be gone and are not."""
+        async with self._using_lock_files:
+            ours = {w.lock_path: _note(w) for w in self.workers() if w.lock_path}
+            if (orphans := await self._lock_files.survey(ours)) is not None:
+                self._orphans = orphans
+        return len(self.workers()) - len(self.active) + len(self._orphans)
+
+    async def _start(self) -> Worker:
+        async with self._using_lock_files:
+            with await self._lock_files.take() or contextlib.nullcontext() as lock:
+                deadline = self._settings.deadline
+                try:
+                    worker = Worker(self._vendor, lock, deadline, self._hear, self._count_garbage)
+                except OSError as error:
+                    message = f"it cannot be started ({error.strerror})"
+                    raise ProbeError(ProbeState.NO_WORKER, message) from None
+            self.active.append(worker)
+            self.starts += 1
+            return worker
 
     async def _wait_for_room(self) -> None:
         """Wait until fewer than two workers hang in the driver or have outlived a kill."""
-        allowed = STOP_GRACE_SECONDS + 2 * KILL_WAIT_SECONDS + self._queue_seconds
+        # A command also waits its turn behind the workers of other commands.
+        allowed = protocol.STOP_GRACE_SECONDS + 2 * KILL_WAIT_SECONDS
+        allowed += 0 if self._resident else self._settings.deadline
         give_up = time.monotonic() + allowed
         while True:
-            inside = [worker for worker in self._active if worker.stuck_on and worker.is_alive()]
-            if (stuck := self.lingering() + len(inside)) < _MAX_STUCK:
+            lingering = await self.survey()
+            hung = [worker for worker in self.active if worker.hung]
+            if (stuck := lingering + len(hung)) < _MAX_STUCK:
                 return
-            listening = [worker for worker in self.outgoing if worker in inside]
-            waited = time.monotonic() >= give_up
-            if listening and (waited or len(inside) >= _MAX_STUCK):
-                # Give up its events to make room. If it survives the kill, it counts as lingering.
-                self.stop(listening[0])
+            has_waited = time.monotonic() >= give_up
+            # A worker that still reads is kept. Of the others, the oldest hears the most GPUs.
+            if (idle := [w for w in hung if not w.is_usable]) and (has_waited or not lingering):
+                self.stop(idle[-1])
                 give_up = time.monotonic() + allowed
-            elif waited:
-                if self._queue_seconds and not any(
-                    lock_file.noted() for lock_file in self.orphans()
-                ):
-                    raise ProbeError(ProbeState.STARTING, "other commands are still probing")
+            elif has_waited and not self._resident and not any(n.hung for n in self._orphans):
+                raise ProbeError(ProbeState.STARTING, "other commands are still probing")
+            elif has_waited:
                 raise ProbeError(ProbeState.STUCK, f"{stuck} workers cannot be killed")
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
 
     def _hear(self, worker: Worker, event: DeviceEvent) -> None:
         others = (other.duplicates for other in self.listeners() if other is not worker)
@@ -140,3 +138,7 @@ class Pool:
 
     def _count_garbage(self) -> None:
         self.garbled_lines += 1
+
+
+def _note(worker: Worker) -> Note:
+    return Note(worker.slots, tuple(slot for slot in worker.hung if slot is not None))

@@ -17,6 +17,8 @@ class Answer:
     read_at: float = NEVER
     # The device could not be read: the report holds who it is, as far as known, and why.
     failed: bool = False
+    # It has hung or crashed the library, and it is not yet proved that the fault is its own.
+    suspected: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,3 +41,5 @@ class VendorReport:
     worker_starts: int = 0
     workers: int = 0
     discarded: int = 0
+    # Trouble of our own.
+    warnings: tuple[str, ...] = ()

@@ -1,6 +1,7 @@
 """When one vendor is polled: on the interval, after a failure, or when its hardware appears."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +13,6 @@ from nodetally.sources.host.source import HostSource
 from nodetally.sources.marks import MarkSource
 from nodetally.sources.source import Publish
 from nodetally.sources.workers.backoff import Backoff
-from nodetally.sources.workers.lock_files import LockFiles
 from nodetally.sources.workers.poller import Poller
 from nodetally.sources.workers.pool import Pool
 from nodetally.sources.workers.report import VendorReport
@@ -24,6 +24,8 @@ from nodetally_probes.api.pci import Function
 _WORKER_LIFETIME_INTERVALS = 720
 _MIN_WORKER_LIFETIME_SECONDS = 30
 _IDLE_RETRY_INTERVALS = 12
+# A library that cannot be opened costs the whole node, and nothing announces its repair.
+_LIBRARY_RETRY_INTERVALS = 3
 # Reasons that a library may not revise until it is opened anew.
 _NEED_REOPENING = (
     "missing",
@@ -57,13 +59,10 @@ class VendorSource:
         self._resident = resident
         self._publish = publish
         self._wake = asyncio.Event()
-        self._host.watch_cards(vendor.name, self._wake.set)
-        # A command's workers are counted apart, so that they cannot crowd out the daemon's.
-        name = vendor.name if resident else f"{vendor.name}-command"
-        lock_files = LockFiles(self._settings.state_folder, name)
-        self._pool = Pool(
-            vendor.name, lock_files, publish, 0 if resident else self._settings.deadline
-        )
+        self._renewals = Backoff(self._settings.interval)
+        self._host.watch_cards(vendor.name, self._look_again)
+        self._marks.watch(self._on_new_marks)
+        self._pool = Pool(vendor.name, self._settings, publish, resident)
         publish(VendorReport())
 
     @cached_property
@@ -82,7 +81,7 @@ class VendorSource:
             profiling=settings.profiling,
             fresh_polls=int(settings.max_age / settings.interval),
         )
-        return Poller(self._pool, settings, options, self._publish, self._host.poll)
+        return Poller(self._pool, settings, options, self._publish, self._host.poll, self._wake.set)
 
     async def poll(self) -> None:
         """Poll once, and leave no worker behind."""
@@ -92,7 +91,9 @@ class VendorSource:
             self._publish(VendorReport(ProbeState.PAUSED))
         elif self._host.scanned.is_set():
             try:
-                await self._ask()
+                # A crash is proved at once. A command has no time to wait out a silence.
+                if await self._ask() and await self._poller.try_crashed():
+                    await self._ask()
             finally:
                 await self._poller.release()
 
@@ -107,39 +108,58 @@ class VendorSource:
                 work.cancel()
 
     async def _keep_polling(self) -> None:
-        if self._poller.report.state is ProbeState.PAUSED:
-            self._poller.announce(ProbeState.STARTING)
-        interval = self._settings.interval
-        failures, renewals = Backoff(interval), Backoff(interval)
+        poller, interval = self._poller, self._settings.interval
+        if poller.reporter.report.state is ProbeState.PAUSED:
+            poller.reporter.announce(ProbeState.STARTING)
+        failures = Backoff(interval, _LIBRARY_RETRY_INTERVALS)
         try:
             while True:
                 began = self._clock.now()
                 self._wake.clear()
-                await self._ask()
-                self._renew_worker_if_due(renewals)
+                if await self._ask():
+                    poller.start_trial()
+                self._renew_worker_if_due()
                 if self._has_no_hardware():
                     await self._idle()
-                elif self._poller.report.state is ProbeState.OK:
+                    continue
+                if poller.blame.is_undecided(time.monotonic()):
+                    due_at = began + poller.patience
+                elif poller.reporter.report.state is ProbeState.OK:
                     failures.reset()
-                    await self._clock.sleep(began + interval - self._clock.now(), self._wake)
+                    due_at = began + interval
                 else:
-                    await self._clock.sleep(failures.failed(), self._wake)
+                    due_at = failures.failed(self._clock.now())
+                await self._clock.sleep(due_at - self._clock.now(), self._wake)
         finally:
-            await self._poller.release()
+            await poller.release()
 
     async def _let_go(self) -> None:
         """The state is `paused` only once no worker is left."""
         await self._poller.release()
-        while lingering := self._pool.lingering():
-            self._poller.announce(ProbeState.STUCK, f"{lingering} worker(s) cannot be killed")
+        stuck_at = self._clock.now() + self._settings.grace
+        while lingering := await self._pool.survey():
+            state = ProbeState.STUCK if self._clock.now() >= stuck_at else ProbeState.SILENT
+            self._poller.reporter.announce(state, f"{lingering} worker(s) cannot be killed")
             await self._clock.sleep(min(self._settings.interval, 1))
-        self._poller.announce(ProbeState.PAUSED)
+        self._poller.reporter.announce(ProbeState.PAUSED)
 
-    async def _ask(self) -> None:
+    def _on_new_marks(self) -> None:
+        if self._devices_with_reasons():
+            self._look_again()
+
+    def _look_again(self) -> None:
+        """The bus has changed or a person has acted, so a repair may have been made."""
+        self._renewals.reset()
+        for suspect in self._poller.blame.suspects.values():
+            suspect.trials.reset()
+        self._wake.set()
+
+    async def _ask(self) -> bool:
+        """Returns whether a poll has run to its end."""
         if state := self._state_without_asking():
             await self._poller.release()
-            self._poller.announce(state, bus=self._cards)
-            return
+            self._poller.reporter.announce(state, bus=self._cards)
+            return False
         # A device with a fault is read even if it is asleep, so that the fault can clear.
         faulty = [
             device.pci_address
@@ -148,7 +168,7 @@ class VendorSource:
             and device.health is not Health.HEALTHY
             and not device.has_reason("starting", "paused", "stale")
         ]
-        await self._poller.poll(self._cards, wake=faulty)
+        return await self._poller.poll(self._cards, wake=faulty)
 
     def _state_without_asking(self) -> ProbeState | None:
         """A probe that reads sysfs needs no worker if the bus has no card for it."""
@@ -159,23 +179,24 @@ class VendorSource:
             return ProbeState.OK
         return None if vendor.quirks.found_without_bus else ProbeState.NO_HARDWARE
 
-    def _renew_worker_if_due(self, renewals: Backoff) -> None:
-        workers, interval = self._poller.workers, self._settings.interval
+    def _renew_worker_if_due(self) -> None:
+        workers, interval, now = self._poller.workers, self._settings.interval, time.monotonic()
         if not self._settings.keep_open:
             workers.retire_main()
-        if (age := workers.main_age) is None:
+        if (main := workers.main) is None:
             return
-        too_old = age > max(_WORKER_LIFETIME_INTERVALS * interval, _MIN_WORKER_LIFETIME_SECONDS)
-        bus_changed = self._cards != self._poller.report.bus
+        lifetime = max(_WORKER_LIFETIME_INTERVALS * interval, _MIN_WORKER_LIFETIME_SECONDS)
         needs_reopening = any(
             device.has_reason(*_NEED_REOPENING) and not device.has_reason("excluded")
             for device in self._devices_with_reasons()
         )
-        if not (too_old or bus_changed or needs_reopening or workers.main_is_stuck):
-            renewals.reset()
-        elif renewals.is_due() and (bus_changed or age > interval):
-            workers.renew(self._cards)
-            renewals.failed()
+        is_outdated = now > main.started_at + lifetime or self._cards != workers.bus
+        is_stuck = workers.must_leave(main)
+        if not (is_outdated or needs_reopening or is_stuck):
+            self._renewals.reset()
+        elif now >= self._renewals.due_at or (is_stuck and not workers.setback):
+            workers.renew(self._cards).add_done_callback(lambda _: self._wake.set())
+            self._renewals.failed(now)
 
     async def _idle(self) -> None:
         await self._poller.release()

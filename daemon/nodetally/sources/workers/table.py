@@ -3,80 +3,72 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from nodetally.sources.workers.plausible import plausible
 from nodetally.sources.workers.report import NEVER, Answer
-from nodetally.sources.workers.round import Round
 from nodetally_probes.api import Condition, DeviceReport, Identity, Listing
-from nodetally_probes.api.pci import parse_address
-
-_UNREAD = Answer(DeviceReport(Identity()))
+from nodetally_probes.api.pci import Function, parse_address
+from nodetally_probes.worker.protocol import Answered
 
 
 class SlotTable:
-    """What a round does not bring stays as it was, and ages."""
+    """An answer stays until a newer one comes, and ages."""
 
     def __init__(self) -> None:
         self.listing = Listing(())
         self.listed_at = NEVER
+        # The cards that were on the bus when the library that gave the listing was opened.
+        self.bus: tuple[Function, ...] = ()
         # Readings that were unreadable or impossible, since the daemon started.
         self.dropped_fields = 0
+        # Why a slot's events are not being heard.
+        self.unheard: dict[str, str | None] = {}
+        # Who each slot last said it was.
+        self.identities: dict[str, Identity] = {}
+        # Who it was in its last report, which for a die is the whole card.
+        self._named: dict[str, Identity] = {}
         self._answers: dict[str, Answer] = {}
-        self._identities: dict[str, Identity] = {}
 
     @property
     def answers(self) -> tuple[Answer, ...]:
         """One for each slot, read or not."""
         return tuple(
-            self._answers.get(slot) or Answer(DeviceReport(self._place_of(slot)))
+            self._answers.get(slot) or Answer(DeviceReport(self.identity(slot)))
             for slot in self.listing.slots
         )
 
     @property
     def unread(self) -> set[str]:
         """The slots that have not answered since the table was last emptied or expired."""
-        pairs = zip(self.listing.slots, self.answers, strict=True)
-        return {slot for slot, answer in pairs if answer.read_at == NEVER}
+        read = {slot for slot, answer in self._answers.items() if answer.read_at != NEVER}
+        return set(self.listing.slots) - read
 
-    def is_renumbered_in(self, round: Round) -> bool:
-        """Whether a round's slots mean other devices than ours do."""
-        return round.listing is not None and (
-            round.listing.slots != self.listing.slots
-            or any(who.contradicts(self._identities.get(s)) for s, who in round.identities.items())
-        )
+    def identity(self, slot: str) -> Identity:
+        """Who was last in a slot. Until a device gives its name, only the listing describes it."""
+        place = Identity(index=self.listing.slots.index(slot), pci_address=parse_address(slot))
+        return self._named.get(slot) or self.identities.get(slot, place)
 
-    def update(self, round: Round) -> None:
-        """Take in what a round has brought so far."""
-        if round.listing is None:
-            return
-        self.listing, self.listed_at = round.listing, round.listed_at
-        self._identities |= round.identities
-        for slot, identity in round.identities.items():
-            if self._identity(slot) == Identity():
-                self._answers[slot] = Answer(DeviceReport(identity))
-        for slot, answer in round.answers.items():
-            if answer.failed:
-                self.mark_failed(slot, answer.report.conditions, answer.read_at)
-            elif self._answers.get(slot) is not answer:
-                self.dropped_fields += answer.report.unreadable_fields
-                self._answers[slot] = answer
+    def record(self, reply: Answered, read_at: float) -> None:
+        """`read_at` is when the read began, since its first readings are that old."""
+        self.unheard[reply.slot] = reply.unheard
+        if reply.failed:
+            self.mark_failed(reply.slot, reply.report.conditions, read_at)
+        else:
+            self._answers[reply.slot] = answer = Answer(plausible(reply.report), read_at)
+            self._named[reply.slot] = answer.report.identity
+            self.dropped_fields += answer.report.unreadable_fields
 
-    def mark_failed(self, slot: str, conditions: Iterable[Condition], at: float) -> None:
+    def mark_failed(
+        self, slot: str, conditions: Iterable[Condition], at: float, suspected: bool = False
+    ) -> None:
         """Record that a slot could not be read. It keeps the name that it last gave."""
-        if (identity := self._identity(slot)) == Identity():
-            identity = self._place_of(slot)
-        report = DeviceReport(identity, conditions=tuple(conditions))
-        self._answers[slot] = Answer(report, at, failed=True)
+        report = DeviceReport(self.identity(slot), conditions=tuple(conditions))
+        self._answers[slot] = Answer(report, at, failed=True, suspected=suspected)
 
     def expire(self) -> None:
         """Keep who is in each slot, but have each read again before it is reported."""
+        self.listed_at = NEVER
         self._answers = {s: replace(old, read_at=NEVER) for s, old in self._answers.items()}
 
     def clear(self) -> None:
         """Forget who is in each slot."""
-        self._answers, self._identities = {}, {}
-
-    def _identity(self, slot: str) -> Identity:
-        return self._answers.get(slot, _UNREAD).report.identity
-
-    def _place_of(self, slot: str) -> Identity:
-        """What the listing alone says of a device that has not given its name."""
-        return Identity(index=self.listing.slots.index(slot), pci_address=parse_address(slot))
+        self._answers, self._named, self.identities, self.unheard = {}, {}, {}, {}

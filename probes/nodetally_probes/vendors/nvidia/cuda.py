@@ -4,13 +4,16 @@ import ctypes
 import os
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
 
-from nodetally_probes.api.self_test import Step, Verdict
+from nodetally_probes.api.self_test import SelfTestResult, Step
 
 _LIBRARY = "libcuda.so.1"
 _BYTES = 64 * 2**20
 # Between them, each bit is both set and clear.
 _PATTERNS = (0xA5, 0x5A)
 _ECC_UNCORRECTABLE = 214
+# An exception on the device: an illegal address, a timeout, a stack error, an illegal instruction,
+# a misaligned address, a wrong address space or program counter, and a launch that has failed.
+_LAUNCH_FAILURES = (700, 702, 714, 715, 716, 717, 718, 719)
 _NO_ACCESS = "this user may not open /dev/nvidia*, or /dev/nvidia-uvm is absent"
 _MISMATCH = "libcuda and the kernel module differ in version; reboot, or reload the module"
 # The errors that have a likely cause, by their numbers in cuda.h.
@@ -34,19 +37,23 @@ class _CudaError(Exception):
     def __init__(self, call: str, name: str, code: int) -> None:
         cause = f": {_CAUSES[code]}" if code in _CAUSES else ""
         super().__init__(f"{call} returned {name} ({code}){cause}")
-        self.code = code
+        self.call, self.code = call, code
 
 
-def self_test(uuid: str, address: str | None, step: Step) -> Verdict:
+def self_test(uuid: str, address: str | None, step: Step) -> SelfTestResult:
     """Open a context on one device, fill some of its memory, and read that back."""
     # CUDA reads this as it starts, and then opens no other GPU.
     os.environ["CUDA_VISIBLE_DEVICES"] = uuid
     try:
         return _exercise(_Cuda(step), address)
     except _CudaError as error:
-        return Verdict("faulty" if error.code == _ECC_UNCORRECTABLE else "unknown", str(error))
+        if error.code in _LAUNCH_FAILURES and error.call != "cuInit":
+            return SelfTestResult("aborted", str(error))
+        return SelfTestResult(
+            "faulty" if error.code == _ECC_UNCORRECTABLE else "unknown", str(error)
+        )
     except (OSError, AttributeError) as error:
-        return Verdict("unknown", f"{_LIBRARY} cannot be used: {error}")
+        return SelfTestResult("unknown", f"{_LIBRARY} cannot be used: {error}")
 
 
 class _Cuda:
@@ -63,7 +70,7 @@ class _Cuda:
             raise _CudaError(function, (name.value or b"an error").decode(errors="replace"), code)
 
 
-def _exercise(cuda: _Cuda, address: str | None) -> Verdict:
+def _exercise(cuda: _Cuda, address: str | None) -> SelfTestResult:
     device, context, memory = c_int(), c_void_p(), c_ulonglong()
     cuda.call("cuInit", c_uint(0))
     if address:
@@ -79,7 +86,9 @@ def _exercise(cuda: _Cuda, address: str | None) -> Verdict:
         target = (ctypes.c_char * _BYTES).from_buffer(copy)
         cuda.call("cuMemcpyDtoH_v2", target, memory, c_size_t(_BYTES))
         if wrong := _BYTES - copy.count(pattern):
-            return Verdict("faulty", f"wrong data: {wrong} byte(s) differ from what was written")
+            return SelfTestResult(
+                "faulty", f"wrong data: {wrong} byte(s) differ from what was written"
+            )
     cuda.call("cuMemFree_v2", memory)
     cuda.call("cuCtxDestroy_v2", context)
-    return Verdict("passed", f"{_BYTES >> 20} MiB were written and read back")
+    return SelfTestResult("passed", f"{_BYTES >> 20} MiB were written and read back")

@@ -7,8 +7,8 @@ from typing import Any
 
 import pynvml
 
-from nodetally_probes.api import DeviceEvent, Identity, Notify
-from nodetally_probes.vendors.nvidia.gpu import Gpu, optional
+from nodetally_probes.api import DeviceEvent, Identity, Notify, driver_call
+from nodetally_probes.vendors.nvidia.gpu import Code, Gpu, optional
 
 _XID = 0x8
 _OTHER_CODES = {0x1: "ecc_single_bit", 0x2: "ecc_double_bit"}
@@ -16,6 +16,7 @@ _WANTED = _XID | sum(_OTHER_CODES)
 # The longest that a shutdown waits for the watcher to leave the library.
 _WAIT_MILLISECONDS = 500
 _LEAST_SECONDS = 0.05
+_UNSUPPORTED = "NVML announces no Xids here, so they are heard only from the kernel log"
 
 
 class EventWatcher:
@@ -23,42 +24,64 @@ class EventWatcher:
 
     def __init__(self, notify: Notify) -> None:
         self._notify = notify
-        self._set = optional("nvmlEventSetCreate")
+        self._set: Any = None
+        self._thread: threading.Thread | None = None
+        # GPUs are registered from several threads, which must not each make a set.
+        self._starting = threading.Lock()
         self._watched: dict[object, Identity] = {}
+        self._wait_error: str | None = None
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._wait, daemon=True)
-        if self._set is not None:
-            self._thread.start()
 
-    def watch(self, gpu: Gpu, identity: Identity) -> None:
-        """Register a GPU, unless that is done."""
+    def watch(self, gpu: Gpu, identity: Identity) -> str | None:
+        """Register a GPU, unless that is done. Returns why its Xids are not being heard."""
         key = _key(gpu.handle)
-        if self._set is None or self._watched.get(key) == identity:
-            return
-        errors = len(gpu.errors)
+        if self._watched.get(key) == identity:
+            return self._wait_error
+        # An event can come before the registration has returned, and must find its GPU.
         self._watched[key] = identity
-        supported = gpu.get("GetSupportedEventTypes")
-        if mask := _XID if supported is None else supported & _WANTED:
-            gpu.get("RegisterEvents", mask, self._set)
-        if len(gpu.errors) > errors:
-            del self._watched[key]
+        try:
+            self._start()
+            supported = gpu.get("GetSupportedEventTypes")
+            if mask := _XID if supported is None else supported & _WANTED:
+                with driver_call():
+                    pynvml.nvmlDeviceRegisterEvents(gpu.handle, mask, self._set)
+            if not mask & _XID:
+                gpu.rotation.notes.add(_UNSUPPORTED)
+        except (pynvml.NVMLError, RuntimeError) as error:
+            if getattr(error, "value", None) not in (Code.NOT_SUPPORTED, Code.FUNCTION_NOT_FOUND):
+                del self._watched[key]
+                return f"registering for Xids fails: {error}"
+            gpu.rotation.notes.add(_UNSUPPORTED)
+        return None
 
     def close(self) -> None:
         """Leave the library, so that it can be shut down."""
         self._closing.set()
-        if self._set is not None:
+        if self._thread:
             self._thread.join(1.2 * _WAIT_MILLISECONDS / 1000)
             if not self._thread.is_alive():
                 optional("nvmlEventSetFree", self._set)
+
+    def _start(self) -> None:
+        """Raises NVMLError, or RuntimeError if there is no thread."""
+        with self._starting:
+            if self._set is None:
+                with driver_call():
+                    self._set = pynvml.nvmlEventSetCreate()
+            if self._thread is None:
+                (thread := threading.Thread(target=self._wait, daemon=True)).start()
+                self._thread = thread
 
     def _wait(self) -> None:
         while True:
             began, closing = time.monotonic(), self._closing.is_set()
             try:
                 event = pynvml.nvmlEventSetWait(self._set, 0 if closing else _WAIT_MILLISECONDS)
-            except pynvml.NVMLError:
+            except pynvml.NVMLError as error:
                 if closing:
                     return  # Not sooner: what the set still holds, no other worker may have heard.
+                is_expected = error.value in (Code.TIMEOUT, Code.GPU_IS_LOST)
+                self._wait_error = None if is_expected else f"waiting for Xids fails: {error}"
                 # Mostly the time is up. But a lost GPU makes the wait fail at once: do not spin.
                 if time.monotonic() - began < _LEAST_SECONDS:
                     self._closing.wait(_LEAST_SECONDS)

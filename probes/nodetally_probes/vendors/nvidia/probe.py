@@ -133,9 +133,8 @@ class _Nvml:
         # The minor number may change with the MIG mode.
         return gpu.periodic(FIXED, _identity, index, uuid, basis=gpu.mig_mode)
 
-    def listen(self, slot: str, identity: Identity) -> None:
-        if self._events:
-            self._events.watch(self._gpus[slot], identity)
+    def listen(self, slot: str, identity: Identity) -> str | None:
+        return self._events.watch(self._gpus[slot], identity) if self._events else None
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
         gpu, options = self._gpus[slot], self._options
@@ -240,6 +239,8 @@ def _explain(error: Any, options: Options) -> ProbeError:
         library = found[1] if found else optional("nvmlSystemGetNVMLVersion")
         module = _module_version(options.root)
         message += f" (library {library or 'unknown'}, kernel module {module or 'unknown'})"
+    elif error.value == Code.MEMORY:
+        state = ProbeState.NO_WORKER
     elif error.value in (Code.NO_PERMISSION, Code.OPERATING_SYSTEM) or (
         error.value == Code.UNKNOWN and _shut_out(options)
     ):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from nodetally.outputs.verdict import Standing
+from nodetally.api import Verdict
 from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpu, Gpus, gpu_named
 from nodetally.schedulers.kubernetes.patches import Json
 
@@ -38,7 +38,7 @@ def grants(claim: Json, node_name: str, gpus: Gpus, shards: int) -> list[Grant]:
                 f"{node_name} has no device {name}: its card has gone or was split anew, or "
                 "--shards has changed; delete the pod, so that it is allocated another"
             )
-        if gpu.verdict.standing is not Standing.FINE:
+        if gpu.device.verdict is not Verdict.FINE:
             raise _refusal(gpu)
         # Of `request/alternative`, a container names only the request.
         request = result["request"].partition("/")[0]
@@ -57,7 +57,7 @@ def grants(claim: Json, node_name: str, gpus: Gpus, shards: int) -> list[Grant]:
 def refuse_withdrawn(names: Iterable[str], gpus: Gpus, shards: int) -> None:
     """Raises ClaimError if one of these devices of the slice is known to take no work."""
     for name in names:
-        if (gpu := gpu_named(gpus, name, shards)) and gpu.verdict.standing >= Standing.HELD:
+        if (gpu := gpu_named(gpus, name, shards)) and gpu.device.verdict.is_out:
             raise _refusal(gpu)
 
 
@@ -69,8 +69,8 @@ def shares(granted: Iterable[Grant], shards: int) -> dict[str, Fraction]:
 
 def _refusal(gpu: Gpu) -> ClaimError:
     codes = ", ".join(reason.code for reason in gpu.device.reasons)
-    is_unknown = gpu.verdict.standing is Standing.UNKNOWN
-    return ClaimError("cannot tell: " * is_unknown + gpu.verdict.why + f" ({codes})" * bool(codes))
+    doubt = "" if gpu.device.verdict.is_out else "cannot tell: "
+    return ClaimError(f"{doubt}{gpu.device.id}: {gpu.device.why} ({codes})")
 
 
 def _refuse_split(granted: Sequence[Grant], shards: int) -> None:

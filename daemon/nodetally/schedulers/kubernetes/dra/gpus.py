@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nodetally.api import Device, Node, ProbeState
-from nodetally.outputs.verdict import Standing, Verdict, judge_device
+from nodetally.api import Device, Node, ProbeState, Verdict
 from nodetally.text import as_label
+from nodetally.verdicts import is_suspect
 from nodetally_probes.api.quirks import Containers
 from nodetally_probes.vendors import quirks_of
 
@@ -23,7 +23,6 @@ class Gpu(NamedTuple):
     uuid: str
     card: str
     device: Device
-    verdict: Verdict
     containers: Containers
 
     @property
@@ -41,11 +40,11 @@ class Gpu(NamedTuple):
 Gpus = Mapping[str, Gpu]
 
 
-def gpus_of(node: Node) -> Gpus:
+def gpus_of(node: Node) -> dict[str, Gpu]:
     """Those of the vendors that the driver serves, whether or not they can take work."""
     uuids = _uuids(node)
     gpus = (
-        Gpu(uuids[d.id], uuids[_card_id(d)], d, judge_device(node, d), containers)
+        Gpu(uuids[d.id], uuids[_card_id(d)], d, containers)
         for d in node.devices
         if (containers := quirks_of(d.probe).containers)
         and not d.has_reason("partitioned", "no_partitions")
@@ -63,10 +62,11 @@ def last_known(known: Gpus, node: Node | None) -> Gpus:
     """The node's GPUs, with each that cannot be told as it is in `known`."""
     if node is None:
         return known
-    now = {
-        name: known.get(name, gpu) if gpu.verdict.standing is Standing.UNKNOWN else gpu
-        for name, gpu in gpus_of(node).items()
-    }
+    now = gpus_of(node)
+    for name, gpu in now.items():
+        # A suspect stays one, so that a pod which was given it waits for the outcome.
+        if gpu.device.verdict is Verdict.UNKNOWN and not is_suspect(gpu.device):
+            now[name] = known.get(name, gpu)
     return {**known, **now} if is_listing(node) else now
 
 

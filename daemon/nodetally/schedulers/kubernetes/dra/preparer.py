@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from nodetally.outputs.unenforced import as_enforced
 from nodetally.schedulers.feed import Feed
 from nodetally.schedulers.kubernetes.cluster import Cluster
 from nodetally.schedulers.kubernetes.dra import cdi, claims, rivals
@@ -34,7 +35,8 @@ class Preparer:
     def prepare(self, namespace: str, name: str, uid: str) -> Sequence[Holding]:
         """Raises ClaimError, ClusterError or OSError."""
         # The main thread may be waiting for the API server, and not have heard of a fault.
-        gpus = last_known(self._publisher.gpus, self._feed.ask())
+        node = self._feed.ask()
+        gpus = last_known(self._publisher.gpus, node and as_enforced(node))
         with self._turn:
             if held := self._prepared.read(uid):
                 # The kubelet asks only for a pod that starts. The file stays for those that run.

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nodetally.api import Node, RefusedError
+from nodetally.api import Node, RefusedError, Verdict
+from nodetally.outputs.unenforced import as_enforced
 from nodetally.schedulers.kubernetes.cluster import Cluster, ClusterError
 from nodetally.schedulers.kubernetes.dra import rivals, slices
 from nodetally.schedulers.kubernetes.dra.gpus import Gpus, is_listing, last_known
@@ -56,7 +57,7 @@ class Publisher:
 
     def learn(self, node: Node | None) -> None:
         """Raises RefusedError if the node, as it is first seen, does not fit into a slice."""
-        self.gpus = last_known(self.gpus, node)
+        self.gpus = last_known(self.gpus, node and as_enforced(node))
         if node and not is_listing(node) and not self._has_fitted:
             # Running pods need the plugin in order to end, so with any it carries on.
             if (why := slices.overflow(node, self.shards)) and not self._prepared.held():
@@ -75,6 +76,8 @@ class Publisher:
                 _log.info("the ResourceSlice has %d devices", len(ours["spec"].get("devices", ())))
             self._published = ours["spec"].get("devices", [])
             self._generation = ours["spec"]["pool"]["generation"]
+        # With `enforce` off, what is out stays as the slice has it. Only a first slice must add it.
+        node = node and as_enforced(node, Verdict.UNKNOWN if self._generation else Verdict.FINE)
         devices, notices = self._offer(node, self.taken)
         if devices != (self._published if ours else []):
             self._generation += 1

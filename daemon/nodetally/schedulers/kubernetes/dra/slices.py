@@ -12,9 +12,8 @@ from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any
 
-from nodetally.api import Node
+from nodetally.api import Node, Verdict
 from nodetally.api.quantity import exact, plain
-from nodetally.outputs.verdict import Standing
 from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpu, gpus_of, is_listing, shard_name
 from nodetally.schedulers.kubernetes.patches import Json
 
@@ -35,17 +34,14 @@ def usable(node: Node | None, published: Sequence[Json], shards: int) -> list[Js
     if node is None:
         return published
     gpus = gpus_of(node).values()
-    standings = {gpu.device.id: gpu.verdict.standing for gpu in gpus}
+    out = {gpu.device.id for gpu in gpus if gpu.device.verdict.is_out}
+    unknown = {gpu.device.id for gpu in gpus if gpu.device.verdict is not Verdict.FINE} - out
     if is_listing(node):
         # The limits are not known yet either, so nothing is added.
-        return [e for e in published if standings.get(attribute(e, "id"), 0) <= Standing.UNKNOWN]
-    entries = {
-        entry["name"]: entry
-        for entry in published
-        if standings.get(attribute(entry, "id")) is Standing.UNKNOWN
-    }
+        return [entry for entry in published if attribute(entry, "id") not in out]
+    entries = {entry["name"]: entry for entry in published if attribute(entry, "id") in unknown}
     for gpu in gpus:
-        if gpu.verdict.standing is Standing.FINE:
+        if gpu.device.verdict is Verdict.FINE:
             own = (_entry(gpu, shard, shards) for shard in range(min(shards, MOST_DEVICES)))
             entries |= {entry["name"]: entry for entry in own}
     return list(entries.values())
@@ -71,7 +67,7 @@ def within_limits(
     if node and not is_listing(node):
         count = len({attribute(entry, "uuid") for entry in entries})
         left = (count - exact(node.reserved.get(_RESOURCE, 0))) * shards
-        if any(gpu.verdict.standing is Standing.UNKNOWN for gpu in gpus_of(node).values()):
+        if any(gpu.device.verdict is Verdict.UNKNOWN for gpu in gpus_of(node).values()):
             # The reserved GPU may be one that cannot be told, and must not be taken off twice.
             left = max(left, Decimal(on_offer.total()))
         most = max(int(min(left, _ceiling(node) * shards)), 0)

@@ -1,0 +1,26 @@
+"""Telling that this process is short of something from a fault of what it was reading."""
+
+import contextlib
+import errno
+import os
+
+# A library that has failed for lack of descriptors has since closed the few that it did get.
+_SPARE_DESCRIPTORS = 8
+
+
+class NoThreadError(OSError):
+    """A thread could not be started."""
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether this process is out of descriptors, memory or threads, which is no device's fault."""
+    if isinstance(error, MemoryError | NoThreadError):
+        return True
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+def require_spare_descriptors() -> None:
+    """Raises OSError. A library that gets no descriptor may blame its driver or a device."""
+    with contextlib.ExitStack() as stack:
+        for _ in range(_SPARE_DESCRIPTORS):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
