@@ -91,6 +91,24 @@ def test_a_library_that_hangs_as_a_whole_withdraws_all_and_spares_other_vendors(
     daemon.until(lambda view: view.gpus == (3, 3))
 
 
+@pytest.mark.long
+def test_a_hang_of_every_gpu_becomes_the_librarys_fault_however_many_workers_it_takes(host, serve):
+    gpus = host.add_nvidia(8)
+    daemon = serve(deadline="300ms", grace=5)
+    daemon.settled()
+
+    for gpu in gpus:
+        gpu.fail("hang")
+
+    view = daemon.until(
+        lambda view: view.verdict == "faulty", lambda view: not view.data["warnings"]
+    )
+    assert (view.state(), {device["recent_faults"] for device in view.devices}) == (
+        "timed_out",
+        {0},
+    )
+
+
 def test_data_goes_stale_while_a_poll_is_still_under_way(host, serve, cli):
     gpus = host.add_nvidia(2)
     daemon = serve(deadline="60s", max_age="1s")

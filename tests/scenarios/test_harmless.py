@@ -86,7 +86,7 @@ def test_a_stall_in_which_every_card_becomes_a_suspect_charges_none(host, serve,
         gpu.fail("hang")
 
     daemon.until(lambda v: all(v.codes(gpu) == ["timed_out"] for gpu in gpus), never_faulty, 60)
-    assert len(daemon.workers()) <= 4
+    assert (len(daemon.workers()) <= 4, "lost a worker" in daemon.log) == (True, False)
     for gpu in gpus:
         gpu.repair()
 

@@ -22,6 +22,7 @@ EVENTS = {
     "crashes": lambda blame, slot, now: blame.failed(slot, CRASH, now, others_answer=False),
     "hangs-alone": lambda blame, slot, now: blame.tried(slot, SILENCE, now),
     "crashes-alone": lambda blame, slot, now: blame.tried(slot, CRASH, now),
+    "still-hangs": lambda blame, slot, now: blame.still_fails(slot, now),
     "no-trial": lambda blame, slot, now: blame.tried(slot, None, now),
     "library-hangs": lambda blame, _, now: blame.library_hung(
         Outage(ProbeState.TIMED_OUT, ""), now
@@ -41,6 +42,9 @@ STORIES = {
         5 hangs a | 6 answers b | 70 no-trial a | 71 answers b > ?..""",
     "a crash needs no grace": """
         1 crashes b > .?. | 2 answers a | 3 crashes-alone b | 3 answers c > .X.""",
+    "a call that cannot be ended stands in for the trial": """
+        5 hangs a | 6 answers b | 65 still-hangs a | 65 answers b > ?..
+        | 66 still-hangs a | 67 answers b > X..""",
     "a crash that does not recur": "1 crashes b | 2 answers a | 3 answers b > ...",
     "a wrong suspect is cleared and the right one convicted": """
         5 blocks b | 11 blocks a > ??. | 12 answers c | 13 answers b > ?..
@@ -115,6 +119,12 @@ def test_a_suspect_is_tried_in_each_interval_and_a_convict_ever_more_rarely():
         waits.append(blame.suspects["a"].trials.due_at - now)
 
     assert waits == [5, 5, 5, 10, 20, 40]
+
+
+def test_a_gpu_that_could_not_be_tried_is_tried_as_soon_as_its_call_returns():
+    blame = told("5 hangs a | 6 answers b | 70 still-hangs a | 71 answers b | 75 still-hangs a")
+
+    assert blame.suspects["a"].trials.due_at <= 75
 
 
 def test_a_wait_doubles_from_one_interval_up_to_sixty():

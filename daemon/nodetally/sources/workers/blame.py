@@ -96,12 +96,16 @@ class Blame:
             return
         if condition:
             suspect.condition, suspect.was_tried = condition, True
-            grace = 0 if suspect.has_crashed else self._settings.grace
-            others_answer = self._silent_since == math.inf
-            suspect.has_failed_alone = others_answer and now >= suspect.singled_out_at + grace
+            self.still_fails(slot, now)
         if not suspect.is_convicted and not self._is_library_convicted(now):
             suspect.trials.reset()
         suspect.trials.failed(now)
+
+    def still_fails(self, slot: str, now: float) -> None:
+        """A suspect has failed its trial, or cannot be tried because its call still hangs."""
+        suspect, others_answer = self.suspects[slot], self._silent_since == math.inf
+        grace = 0 if suspect.has_crashed else self._settings.grace
+        suspect.has_failed_alone = others_answer and now >= suspect.singled_out_at + grace
 
     def interrupted(self, now: float) -> None:
         """We could not ask, for trouble of our own. That time is no silence of the library's."""

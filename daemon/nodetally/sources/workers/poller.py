@@ -97,7 +97,7 @@ class Poller:
         if main and self.workers.setback:
             stuck |= {slot for slot in main.hung if slot}
         for slot in stuck & self.blame.suspects.keys():
-            self.blame.tried(slot, self.blame.suspects[slot].condition, time.monotonic())
+            self.blame.still_fails(slot, time.monotonic())
         self._trials.start_next(slots)
 
     async def release(self) -> None:

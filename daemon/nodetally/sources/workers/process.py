@@ -27,7 +27,7 @@ class WorkerProcess:
         on_line: Callable[[bytes], None],
         on_hangup: Callable[[], None],
     ) -> None:
-        """The process inherits `lock`. Raises OSError."""
+        """The process inherits `lock`. `on_hangup` is called if it ends unasked. Raises OSError."""
         self._on_line, self._on_hangup = on_line, on_hangup
         self._loop = asyncio.get_running_loop()
         self._buffer = self._tail = b""
@@ -86,7 +86,8 @@ class WorkerProcess:
         if chunk == b"":
             self._loop.remove_reader(self._output.fileno())
             self.is_connected = False
-            self._on_hangup()
+            if not self._input.closed:
+                self._on_hangup()
 
     def cause_of_death(self) -> str:
         """How the process ended, with the last thing that it printed."""
