@@ -107,6 +107,23 @@ def test_a_hang_of_every_gpu_becomes_the_librarys_fault_however_many_workers_it_
         "timed_out",
         {0},
     )
+    for gpu in gpus:
+        gpu.repair()
+    view = daemon.until(lambda view: view.verdict == "fine")
+    assert {device["recent_faults"] for device in view.devices} == {0}
+
+
+def test_a_failure_that_only_a_trial_meets_is_reported(host, serve):
+    gpu, _ = host.add_nvidia(2)
+    daemon = serve(grace="1h")
+    daemon.settled()
+    gpu.fail("hang")
+    daemon.until(lambda view: view.verdict == "unknown")
+
+    host.nvml.fail(18, INIT)
+    gpu.repair()
+
+    daemon.until(lambda view: view.state() == "version_mismatch")
 
 
 def test_data_goes_stale_while_a_poll_is_still_under_way(host, serve, cli):

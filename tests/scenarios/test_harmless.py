@@ -5,6 +5,7 @@ import errno
 import os
 import resource
 import signal
+import time
 
 import pytest
 
@@ -246,3 +247,33 @@ def test_a_host_that_is_too_short_of_memory_to_open_the_library_is_not_faulty(ho
     host.nvml.repair()
 
     ends_with_nobody_charged(daemon)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("trouble", ["no fork", "a slow open", "a frozen daemon"])
+def test_a_short_stall_and_then_trouble_that_outlasts_grace_is_no_fault(
+    host, serve, count, trouble
+):
+    gpu, *_ = host.add_nvidia(count)
+    libc = Libc(host)
+    daemon = serve(env=libc.env, deadline="500ms", grace=4, keep_open=count == 1)
+    comes_to(daemon, "fine")
+    gpu.fail("lock", "nvmlDeviceGetUtilizationRates")
+    comes_to(daemon, "unknown")
+    past_grace = time.monotonic() + 5
+
+    if trouble == "no fork":
+        libc.set(fork_errno=errno.EAGAIN)
+    elif trouble == "a slow open":
+        host.nvml.fail("hang", INIT)
+    else:
+        daemon.process.send_signal(signal.SIGSTOP)
+    gpu.repair()
+    eventually(lambda: time.monotonic() > past_grace)
+    daemon.process.send_signal(signal.SIGCONT)
+    libc.set(fork_errno=0)
+    host.nvml.repair()
+
+    comes_to(daemon, "fine")
+    assert not daemon.has_convicted()

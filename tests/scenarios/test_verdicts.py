@@ -82,6 +82,19 @@ def test_a_conviction_outlasts_a_renumbering(host, serve):
     assert view[bad]["recent_faults"] == 1
 
 
+@pytest.mark.long
+def test_a_gpu_that_sleeps_is_woken_to_show_that_its_neighbour_is_at_fault(host, serve):
+    sleeping, bad = host.add_nvidia(2)
+    daemon = serve()
+    daemon.settled()
+    host.write(f"{host.function(sleeping.id)}/power/runtime_status", "suspended")
+    daemon.until(lambda view: view.codes(sleeping) == ["asleep"])
+
+    bad.fail("hang")
+
+    daemon.until(lambda view: view[bad]["own_fault"] and view.codes(sleeping) == ["asleep"])
+
+
 def test_with_no_other_device_to_answer_a_hang_is_the_librarys(host, serve):
     (gpu,) = host.add_nvidia()
     daemon = serve()

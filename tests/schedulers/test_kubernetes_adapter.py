@@ -145,7 +145,8 @@ def test_unenforced_it_only_reports_and_still_lifts_an_earlier_taint(api, host, 
     serve(listen=f"127.0.0.1:{daemon.port}", enforce=False)
 
     adapter.says("this would taint the node")
-    assert (node.offers(), node.taints) == ("1k", [OUR_TAINT])
+    eventually(lambda: node.offers() == "2k")
+    assert node.taints == [OUR_TAINT]
     gpu.repair()
     node.comes_to("False")
     assert (node.offers(), node.taints) == ("2k", [])

@@ -9,6 +9,7 @@ from nodetally.api import RefusedError
 from nodetally.cli.invocation import Local, Url, say, seconds, with_settings
 from nodetally.cli.scheduling import Naming, Type, Vendor, ask
 from nodetally.outputs import ray, selection
+from nodetally.outputs.unenforced import as_enforced
 from nodetally.outputs.variables import Ids
 from nodetally.schedulers.ray.command import absorb, execute, find_launcher, start_command
 from nodetally.settings import Loaded
@@ -45,7 +46,7 @@ def ray_start(
         limit = seconds("--drain-timeout", "10m" if drain_timeout is None else drain_timeout)
         Follower(feed_from(loaded, url), plan, launcher, context.args, limit).run()
         return
-    node = plan(ask(loaded, url, local))
+    node = plan(as_enforced(ask(loaded, url, local)))
     command = start_command(launcher, node, absorb(node, context.args))
     for note in node.notes:
         say(note)

@@ -54,7 +54,7 @@ class EpisodeCounter:
         return replace(own, began=began)
 
     def _has_fault(self, device: Device, has_worked: bool) -> bool:
-        if device.health not in (Health.UNHEALTHY, Health.MISSING):
+        if not device.own_fault:
             return False
         ignored = NOT_OWN_FAULTS if has_worked else (*NOT_OWN_FAULTS, *_AT_A_START)
         # The gravest reason comes first, and a log line may have made it graver than its rule.

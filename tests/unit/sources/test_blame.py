@@ -29,6 +29,7 @@ EVENTS = {
     ),
     "lists": lambda blame, slot, now: blame.listed(SLOTS),
     "poll-ends": lambda blame, slot, now: blame.polled(),
+    "returns": lambda blame, slot, now: blame.returned(),
     "worker-lost": lambda blame, slot, now: blame.interrupted(now),
     "renumbered": lambda blame, slot, now: blame.forget_slots(),
 }
@@ -72,6 +73,14 @@ STORIES = {
         | 90 answers b > X..""",
     "the time without a worker is not the library's": """
         5 library-hangs | 50 worker-lost | 100 passes > silent | 110 passes > timed_out""",
+    "nor is the time that it takes to ask again": """
+        5 blocks a | 7 returns | 100 passes > ?.. | 101 answers b | 102 answers a > ...""",
+    "nor a slow start after a crash": "1 crashes a | 100 passes > ?..",
+    "but calls that are late again and again are": """
+        5 library-hangs | 7 returns | 70 passes > silent | 75 library-hangs > timed_out""",
+    "a lost worker does not end the library's fault": """
+        5 library-hangs | 65 passes | 70 worker-lost > timed_out | 75 returns > timed_out
+        | 76 answers a > ...""",
     "a library that crashes on every device": """
         1 crashes a | 2 crashes b | 3 crashes c | 4 crashes-alone a | 5 crashes-alone b > ???
         | 6 crashes-alone c > crashed""",
@@ -93,10 +102,11 @@ def told(story, **settings):
         happening, _, expected = step.partition(">")
         time, event, slot, *_ = *happening.split(), None
         EVENTS[event](blame, slot, now := float(time))
+        blame.review(now)
         if expected:
             suspects = map(blame.suspects.get, SLOTS)
             letters = "".join("." if not s else "X" if s.is_convicted else "?" for s in suspects)
-            outage = blame.outage(now)
+            outage = blame.outage
             assert (outage.state if outage else letters) == expected.strip(), step
     return blame
 
@@ -125,6 +135,16 @@ def test_a_gpu_that_could_not_be_tried_is_tried_as_soon_as_its_call_returns():
     blame = told("5 hangs a | 6 answers b | 70 still-hangs a | 71 answers b | 75 still-hangs a")
 
     assert blame.suspects["a"].trials.due_at <= 75
+
+
+def test_a_gpu_that_passes_each_trial_and_crashes_again_waits_ever_longer():
+    blame, now, waits = told("0 answers b"), 0, []
+    for calm in (1, 1, 1, 1, 900):
+        blame.failed("a", CRASH, now := now + calm, others_answer=False)
+        waits.append(max(blame.suspects["a"].trials.due_at - now, 0))
+        blame.answered("a", now := now + waits[-1])
+
+    assert waits == [0, 4, 5, 14, 0]
 
 
 def test_a_wait_doubles_from_one_interval_up_to_sixty():

@@ -65,7 +65,7 @@ class Adapter:
             self._dra.learn(node)
         found, now = self._cluster.node(), datetime.now(UTC)
         if node and not node.enforce:
-            goal = self._taking_nothing_out(goal, node, found)
+            goal = self._taking_nothing_out(goal, node)
         # The taint is first, as it holds pods back, and as the status would outdate its version.
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._write_taint(found, goal, now),
@@ -82,14 +82,12 @@ class Adapter:
         if failures:
             raise failures[0]
 
-    def _taking_nothing_out(self, goal: Goal, node: Node, found: Json) -> Goal:
-        """Only the condition tells of a fault. The rest stays as it is until the node is fine."""
+    def _taking_nothing_out(self, goal: Goal, node: Node) -> Goal:
+        """Only the condition tells of a fault. A taint stays as it is until the node is fine."""
         act = "taint the node" if self._taints else "offer less"
         self._intentions.note(act, node.why if goal.is_closed else None)
-        if node.verdict is Verdict.FINE:
-            return goal
-        is_first = goal.node is not None and not patches.current_resources(found)
-        return Goal(as_enforced(node) if is_first else None, goal.condition, None)
+        everything = goal.node and as_enforced(goal.node, Verdict.UNKNOWN)
+        return Goal(everything, goal.condition, None if goal.is_closed else goal.is_closed)
 
     def _send_events(self) -> None:
         while self._unsent:

@@ -67,11 +67,10 @@ class Planner:
         self._faults: dict[str, _Faults] = {}
 
     def observe(self, node: Node, now: float) -> None:
-        """Count each device's faults."""
+        """Count each device's own faults."""
         for device in node.devices:
             faults = self._faults.setdefault(device.id, _Faults())
-            is_faulty = device.verdict is Verdict.FAULTY
-            if is_faulty and faults.good_since < math.inf:
+            if device.own_fault and faults.good_since < math.inf:
                 is_forgotten = now - faults.good_since > 2 * _HOLD_SECONDS[-1]
                 faults.count, faults.good_since = 1 if is_forgotten else faults.count + 1, math.inf
             elif device.allocatable:

@@ -29,7 +29,8 @@ class Suspect:
     trials: Backoff
     # When another device first answered while this one did not. Its `grace` counts from then.
     singled_out_at: float = math.inf
-    was_tried: bool = False
+    # Whether its last trial could be held; None before the first.
+    was_tried: bool | None = None
     # It has failed a trial that counts, and is convicted as soon as another device answers.
     has_failed_alone: bool = False
     is_convicted: bool = False
@@ -46,21 +47,35 @@ class Outage(NamedTuple):
     message: str
 
 
+@dataclass
+class _Silence:
+    """The time since a failure cost us the worker, in which no device has answered."""
+
+    since: float
+    # The last call that hung was not seen to return. Only then is the silence the library's own,
+    # and not the time that we take to ask again.
+    is_hanging: bool = False
+    # What the library comes to, if a call that concerns no device has hung.
+    outage: Outage | None = None
+    is_convicted: bool = False
+
+
 class Blame:
-    """The suspects among one vendor's slots, and for how long its library has been silent."""
+    """The suspects among one vendor's slots, and whether its library is silent."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.suspects: dict[str, Suspect] = {}
         self._slots: tuple[str, ...] = ()
-        # When a failure cost us the worker, if no device has answered since.
-        self._silent_since = math.inf
-        # What the library comes to after `grace`, if a call that concerns no device has hung.
-        self._outage: Outage | None = None
+        self._silence: _Silence | None = None
+        # A device may pass each trial and then crash the main worker again. These slow that down.
+        self._relapses: dict[str, Backoff] = {}
 
     def listed(self, slots: tuple[str, ...]) -> None:
         """The library has listed its devices."""
-        self._slots, self._outage = slots, None
+        self._slots = slots
+        if self._silence:
+            self._silence.outage = None
 
     def answered(self, slot: str, now: float) -> None:
         """A device has answered. Even an error shows that it neither hangs nor crashes."""
@@ -68,88 +83,119 @@ class Blame:
         for suspect in self.suspects.values():
             suspect.singled_out_at = min(suspect.singled_out_at, now)
             suspect.is_convicted |= suspect.has_failed_alone
-            if self._silent_since < math.inf:
+            if self._silence and self._silence.is_convicted:
                 suspect.trials.reset()
-        self._silent_since, self._outage = math.inf, None
+        self._silence = None
 
     def polled(self) -> None:
         """A poll has ended, which is all that a library with no device awake can show."""
         if not self.suspects:
-            self._silent_since = math.inf
+            self._silence = None
 
     def failed(self, slot: str, condition: Condition, now: float, *, others_answer: bool) -> None:
         """A call on a device has passed the deadline, or has crashed the worker."""
-        self.suspects.setdefault(slot, Suspect(condition, Backoff(self._settings.interval)))
+        suspect = self.suspects.setdefault(
+            slot, Suspect(condition, Backoff(self._settings.interval))
+        )
+        if condition.finding is Finding.CRASHED:
+            relapses = self._relapses.setdefault(slot, Backoff(self._settings.interval))
+            if now < relapses.due_at + self._settings.grace:
+                suspect.trials.due_at = relapses.due_at
+            else:
+                relapses.reset()
+            relapses.failed(now)
         if not others_answer or self._suspects_all():
-            self._fall_silent(now)
+            self._fall_silent(now).is_hanging = condition.finding is Finding.TIMED_OUT
 
     def library_hung(self, outage: Outage, since: float) -> None:
         """The library does not answer a call that concerns no device, or cannot be opened."""
-        self._outage = outage
-        self._fall_silent(since)
+        silence = self._fall_silent(since)
+        silence.outage, silence.is_hanging = outage, True
         for suspect in self.suspects.values():
             suspect.singled_out_at = math.inf
+
+    def returned(self) -> None:
+        """A call that had passed the deadline has returned after all."""
+        if self._silence:
+            self._silence.is_hanging = False
 
     def tried(self, slot: str, condition: Condition | None, now: float) -> None:
         """A suspect has failed its trial; or, with no condition, the trial could not be held."""
         if (suspect := self.suspects.get(slot)) is None:
             return
+        suspect.was_tried = condition is not None
         if condition:
-            suspect.condition, suspect.was_tried = condition, True
+            suspect.condition = condition
             self.still_fails(slot, now)
-        if not suspect.is_convicted and not self._is_library_convicted(now):
-            suspect.trials.reset()
+            if not suspect.is_convicted and not self.is_library_convicted:
+                suspect.trials.reset()
         suspect.trials.failed(now)
 
     def still_fails(self, slot: str, now: float) -> None:
         """A suspect has failed its trial, or cannot be tried because its call still hangs."""
-        suspect, others_answer = self.suspects[slot], self._silent_since == math.inf
+        suspect = self.suspects[slot]
         grace = 0 if suspect.has_crashed else self._settings.grace
-        suspect.has_failed_alone = others_answer and now >= suspect.singled_out_at + grace
+        suspect.has_failed_alone = not self._silence and now >= suspect.singled_out_at + grace
+        if self._silence and not suspect.has_crashed:
+            self._silence.is_hanging = True
 
     def interrupted(self, now: float) -> None:
         """We could not ask, for trouble of our own. That time is no silence of the library's."""
-        if self._silent_since < math.inf:
-            self._silent_since = now
+        if self._silence:
+            self._silence.since = now
+
+    def is_library_overdue(self, now: float) -> bool:
+        """Whether the library has been silent for `grace`, and is not yet convicted."""
+        if (silence := self._silence) is None or silence.is_convicted or not silence.is_hanging:
+            return False
+        grace = self._settings.grace
+        if not (silence.outage or self._suspects_all()):
+            grace = max(grace, _LEAST_SILENT_DEADLINES * self._settings.deadline)
+        return now >= silence.since + grace
+
+    def review(self, now: float) -> None:
+        """Convict the library if it is overdue."""
+        if self._silence and self.is_library_overdue(now):
+            self._silence.is_convicted = True
 
     def forget_slots(self) -> None:
         """The slots have come to mean other devices, so nothing is known of them."""
-        self.suspects, self._slots = {}, ()
+        self.suspects, self._slots, self._relapses = {}, (), {}
 
     def forget(self) -> None:
         """The driver was let go or has gone, so nothing is known of the library either."""
         self.forget_slots()
-        self._silent_since, self._outage = math.inf, None
+        self._silence = None
 
-    def outage(self, now: float) -> Outage | None:
+    @property
+    def outage(self) -> Outage | None:
         """What is wrong with the library as a whole, if anything is."""
-        suspects, silence = self.suspects.values(), now - self._silent_since
-        grace = self._settings.grace
-        if self._outage:
-            return (
-                self._outage
-                if silence >= grace
-                else Outage(ProbeState.SILENT, self._outage.message)
-            )
-        if not self._suspects_all():
-            grace = max(grace, _LEAST_SILENT_DEADLINES * self._settings.deadline)
-        elif all(suspect.has_crashed and suspect.was_tried for suspect in suspects):
+        if (silence := self._silence) is None:
+            return None
+        if silence.is_convicted:
+            return silence.outage or Outage(ProbeState.TIMED_OUT, "no device answers")
+        if self._suspects_all() and all(
+            s.has_crashed and s.was_tried for s in self.suspects.values()
+        ):
             return Outage(ProbeState.CRASHED, "on every device")
-        return Outage(ProbeState.TIMED_OUT, "no device answers") if silence >= grace else None
+        return silence.outage and Outage(ProbeState.SILENT, silence.outage.message)
 
-    def is_undecided(self, now: float) -> bool:
+    @property
+    def is_library_convicted(self) -> bool:
+        return self.outage is not None and self.outage.state is not ProbeState.SILENT
+
+    @property
+    def is_undecided(self) -> bool:
         """Whether a device or the library is suspected, and not yet convicted."""
-        is_open = self._outage or not all(s.is_convicted for s in self.suspects.values())
-        return bool(is_open) and not self._is_library_convicted(now)
-
-    def _is_library_convicted(self, now: float) -> bool:
-        outage = self.outage(now)
-        return outage is not None and outage.state is not ProbeState.SILENT
+        is_open = self._silence or not all(s.is_convicted for s in self.suspects.values())
+        return bool(is_open) and not self.is_library_convicted
 
     def _suspects_all(self) -> bool:
         return bool(self._slots) and self.suspects.keys() >= set(self._slots)
 
-    def _fall_silent(self, since: float) -> None:
-        self._silent_since = min(self._silent_since, since)
+    def _fall_silent(self, since: float) -> _Silence:
+        self._silence = self._silence or _Silence(since)
+        self._silence.since = min(self._silence.since, since)
         for suspect in self.suspects.values():
             suspect.has_failed_alone = False
+        return self._silence

@@ -75,13 +75,14 @@ class Handover:
         return self._successor
 
     def retire_main(self) -> None:
-        """Poll the main worker no more. One that listens stays until its successor listens."""
+        """Poll the main worker no more. It stays for its events, or a hung call's return."""
         if (worker := self.main) is None:
             return
         self.main = None
         self._outgoing = [other for other in self._outgoing if other in self._pool.active]
         is_lost = worker.failure and worker.failure.state is ProbeState.NO_WORKER
-        if worker in self._pool.listeners() and not is_lost and len(self._outgoing) < _MAX_OUTGOING:
+        has_news = (worker.listens or worker.hung) and worker.process.takes_requests
+        if has_news and not is_lost and len(self._outgoing) < _MAX_OUTGOING:
             self._outgoing.append(worker)
         else:
             self._pool.stop(worker)
@@ -96,7 +97,7 @@ class Handover:
         is_awaited = has_time_for_trial(self._settings)
         seconds = grace - deadline if is_awaited else _LISTENING_DEADLINES * deadline
         ages = (time.monotonic() - hung_at for hung_at in worker.hung.values())
-        return any(age >= seconds or not worker.listens for age in ages)
+        return any(age >= seconds for age in ages)
 
     def after_success(self) -> None:
         """The main worker now listens to every device but for the suspects."""

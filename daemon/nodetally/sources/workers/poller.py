@@ -29,6 +29,7 @@ _HEAD_START_SECONDS = 0.2
 _ATTEMPTS = {ProbeState.NO_WORKER: 6, ProbeState.SILENT: 6, ProbeState.CRASHED: 2}
 # After these, the next worker touches no device until it is asked to.
 _CAUTIONS = (ProbeState.SILENT, ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.ACCESS_DENIED)
+_THAW_SECONDS = 0.1
 _STILL_STUCK = Condition(Finding.TIMED_OUT, "an earlier worker is still stuck on it")
 
 
@@ -54,6 +55,7 @@ class Poller:
         # How soon the other devices are read again while one stalls, or is a suspect.
         self.patience = min(settings.interval, settings.deadline / 3)
         self.blame = Blame(settings)
+        pool.on_return = self.blame.returned
         self.reporter = Reporter(self._table, self.blame, pool, publish)
         self.workers = Handover(pool, settings, self._worker_options, self._note_loss)
         self._trials = Trials(pool, self.blame, self._worker_options, poll_again)
@@ -71,7 +73,7 @@ class Poller:
             except ProbeError as error:
                 losses[error.state] += 1
                 if losses[error.state] >= _ATTEMPTS.get(error.state, 1):
-                    self._give_up(error)
+                    await self._give_up(error)
                     return False
                 continue
             if worker and await self._read_all(worker):
@@ -79,8 +81,8 @@ class Poller:
                 return True
             # After a crash, the next worker must first confirm that the slots have not shifted.
             if worker is None or worker.is_blocked:
-                self.reporter.publish()
-                if self.blame.outage(time.monotonic()):
+                await self._publish()
+                if self.blame.outage:
                     return False
 
     async def try_crashed(self) -> bool:
@@ -92,9 +94,9 @@ class Poller:
 
     def start_trial(self) -> None:
         """Start the next trial. Where none can be held, a call that still hangs counts as one."""
-        slots, main = self._table.listing.slots, self.workers.main
+        slots, main, setback = self._table.listing.slots, self.workers.main, self.workers.setback
         stuck = self._pool.occupied(slots, for_good=has_time_for_trial(self._settings))
-        if main and self.workers.setback:
+        if main and setback and setback.state is not ProbeState.NO_WORKER:
             stuck |= {slot for slot in main.hung if slot}
         for slot in stuck & self.blame.suspects.keys():
             self.blame.still_fails(slot, time.monotonic())
@@ -171,7 +173,10 @@ class Poller:
             if worker.is_usable and slot not in self._reads and slot not in self.blame.suspects:
                 # After a shift, a suspect would be read in another device's slot.
                 recount = bool(self.blame.suspects or self._reads)
-                wake = self._table.identity(slot).pci_address in self._wake
+                # A device that sleeps could not show that the library answers.
+                wake = (
+                    self.blame.is_undecided or self._table.identity(slot).pci_address in self._wake
+                )
                 task = asyncio.create_task(self._ask(worker, Request(action, slot, recount, wake)))
                 self._reads[slot] = task
                 task.add_done_callback(partial(self._reads.pop, slot))
@@ -232,16 +237,23 @@ class Poller:
             # The list may have shrunk because a card went to a guest. Only a new scan shows that.
             await self._rescan()
         self._renumbered_at = math.inf
-        self.reporter.publish()
+        await self._publish()
         if self.blame.suspects:
             await self._pool.survey()
+
+    async def _publish(self) -> None:
+        if self.blame.is_library_overdue(time.monotonic()):
+            # If the time has passed because we were frozen, the call's return is on its way.
+            await asyncio.sleep(_THAW_SECONDS)
+            self.blame.review(time.monotonic())
+        self.reporter.publish()
 
     def _note_loss(self, error: ProbeError) -> None:
         if error.state is ProbeState.NO_WORKER:
             self.blame.interrupted(time.monotonic())
             self.reporter.warn(f"the daemon has lost a worker process: {error}")
 
-    def _give_up(self, error: ProbeError) -> None:
+    async def _give_up(self, error: ProbeError) -> None:
         self.reporter.polls += 1
         if error.state not in UNCLEAR:
             # A driver that is gone or replaced is not held open for the sake of its events.
@@ -253,6 +265,6 @@ class Poller:
             # A library that is slow to open has had its grace already.
             had_grace = error.state is ProbeState.TIMED_OUT
             self.blame.library_hung(outage, now - self._settings.grace if had_grace else now)
-            self.reporter.publish()
-        else:
+            await self._publish()
+        elif error.state is not ProbeState.NO_WORKER or not self.blame.is_library_convicted:
             self.reporter.announce(*outage)

@@ -39,6 +39,7 @@ class Pool:
         self._stopping: dict[Worker, asyncio.Task[None]] = {}
         # The oldest comes first.
         self.active: list[Worker] = []
+        self.on_return: Callable[[], None] = lambda: None
         self.starts = 0
         self.garbled_lines = 0
 
@@ -101,7 +102,14 @@ class Pool:
             with await self._lock_files.take() or contextlib.nullcontext() as lock:
                 deadline = self._settings.deadline
                 try:
-                    worker = Worker(self._vendor, lock, deadline, self._hear, self._count_garbage)
+                    worker = Worker(
+                        self._vendor,
+                        lock,
+                        deadline,
+                        self._hear,
+                        self._count_garbage,
+                        self.on_return,
+                    )
                 except OSError as error:
                     message = f"it cannot be started ({error.strerror})"
                     raise ProbeError(ProbeState.NO_WORKER, message) from None

@@ -52,7 +52,7 @@ class Reporter:
         now, table = time.monotonic(), self._table
         for slot, suspect in self._blame.suspects.items():
             table.mark_failed(slot, [suspect.condition], now, suspected=not suspect.is_convicted)
-        if outage := self._blame.outage(now):
+        if outage := self._blame.outage:
             self.announce(*outage)
         elif table.listed_at != NEVER and (with_gaps or not table.unread):
             self._publish_answers()

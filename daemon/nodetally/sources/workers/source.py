@@ -122,7 +122,7 @@ class VendorSource:
                 if self._has_no_hardware():
                     await self._idle()
                     continue
-                if poller.blame.is_undecided(time.monotonic()):
+                if poller.blame.is_undecided:
                     due_at = began + poller.patience
                 elif poller.reporter.report.state is ProbeState.OK:
                     failures.reset()
@@ -190,6 +190,8 @@ class VendorSource:
             device.has_reason(*_NEED_REOPENING) and not device.has_reason("excluded")
             for device in self._devices_with_reasons()
         )
+        # Whatever kept a trial from being held may be a failure that the open library hides.
+        needs_reopening |= any(s.was_tried is False for s in self._poller.blame.suspects.values())
         is_outdated = now > main.started_at + lifetime or self._cards != workers.bus
         is_stuck = workers.must_leave(main)
         if not (is_outdated or needs_reopening or is_stuck):

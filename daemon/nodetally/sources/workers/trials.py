@@ -39,7 +39,7 @@ class Trials:
     async def hold(self, slot: str, slots: tuple[str, ...]) -> None:
         """Try one suspect. `slots` is the listing within which its slot was meant."""
         result = None
-        # The main worker meets the same failure of the library, and reports it.
+        # The main worker is then renewed, and its successor meets and reports the same failure.
         with contextlib.suppress(ProbeError):
             result = await self._read_alone(slot, slots)
         if isinstance(result, Answered):

@@ -58,8 +58,10 @@ class Worker:
         deadline: float,
         on_event: Callable[["Worker", DeviceEvent], None],
         on_garbage: Callable[[], None],
+        on_return: Callable[[], None],
     ) -> None:
-        """Raises OSError."""
+        """`on_return` is called when a request that had hung ends after all. Raises OSError."""
+        self._on_return = on_return
         self._deadline, self._on_event, self._on_garbage = deadline, on_event, on_garbage
         self._loop = asyncio.get_running_loop()
         self._requests: dict[str | None, _Request] = {}
@@ -214,4 +216,6 @@ class Worker:
                 for other in self._requests.values():
                     other.is_overtaken |= other.called_at < request.asked_at
         del self._requests[message.slot]
+        if request.hung_at < math.inf:
+            self._on_return()
         request.end(message)
