@@ -66,6 +66,11 @@ class Subject:
     # Whether it may be faulty: it is broken, or has not been seen to be well since.
     may_be_faulty: bool = False
 
+    def excuse(self, until):
+        """It need not be offered meanwhile, and still must not be faulty."""
+        self.unread_until = until
+        self.trusted.discard("the map")
+
 
 class Chaos:
     """A test may add to `adapters`, by name."""
@@ -190,7 +195,7 @@ class Chaos:
         """Harmless trouble may keep these cards from being read, but must make none faulty."""
         subjects = subjects or self.subjects
         for subject in subjects:
-            subject.unread_until, _ = math.inf, subject.trusted.discard("the map")
+            subject.excuse(math.inf)
         yield self.random.uniform(0.6, 1) * HARMLESS
         for subject in subjects:
             subject.unread_until = time.monotonic()
@@ -270,6 +275,10 @@ class Chaos:
 
     def restart_deadlines(self):
         """The time for which a call has hung is lost with its worker."""
+        if self.locked_until == math.inf:
+            # The next worker blocks on that lock again, and the other GPUs wait as long again.
+            for subject in self.subjects[:6]:
+                subject.excuse(time.monotonic() + LOCK_DELAY)
         for subject in self.subjects:
             if subject.fault in ("hang", "lock"):
                 subject.broken_at = time.monotonic()
@@ -331,7 +340,9 @@ class Chaos:
                 broken_at = max(broken_at, min(subject.unread_until + DEADLINE, asked_at))
                 late = asked_at - broken_at - self.delay(subject, broken_at)
                 # A scheduler changes nothing for a suspect, and so waits for its conviction.
-                if who in self.adapters and subject.fault in ("hang", "lock", "crash"):
+                # A card that has left the list can be taken for a suspect beside it.
+                suspected = {s.fault for s in self.subjects} & {"hang", "lock", "crash"}
+                if who in self.adapters and suspected and subject.fault in (*suspected, "unlist"):
                     late -= CONVICTION
                 self.slowest[who] = max(self.slowest[who], late)
                 assert late <= bound, f"{who} offers {subject.card.id}, which is dead\n{context}"

@@ -64,3 +64,23 @@ def test_news_of_a_crash_does_not_wait_for_a_worker_that_is_slow_to_open(host, s
     bad.fail("crash")
 
     assert daemon.until(lambda view: view.codes(bad) == ["crashed"]).offered == {good.id}
+
+
+@pytest.mark.parametrize("stalled", [1, 2], ids=["its neighbour", "a GPU further on"])
+def test_a_gpu_that_stalls_as_another_leaves_the_list_is_not_taken_for_that_one(
+    host, serve, stalled
+):
+    gpus = host.add_nvidia(4)
+    leaving, slow = gpus[0], gpus[stalled]
+    daemon = serve(grace="1h")
+    daemon.settled()
+
+    with after_the_count(host):
+        leaving.unlist()
+        slow.fail("hang")
+
+    view = daemon.until(lambda view: any("timed_out" in view.codes(gpu) for gpu in gpus))
+    assert view[leaving]["verdict"] == ("unknown" if stalled == 1 else "faulty")
+    slow.repair()
+    view = daemon.until(lambda view: view.gpus == (3, 4) and view.codes(leaving) == ["not_listed"])
+    assert view[slow]["recent_faults"] == 0

@@ -102,9 +102,11 @@ def _after_reading(card_state: CardState, answer: Answer) -> CardState:
     report = answer.report
     if Condition(Finding.ASLEEP) in report.conditions:
         return replace(card_state, listed=True)
+    is_named = report.identity.uuid or report.identity.pci_address
     return replace(
         card_state,
         listed=True,
+        was_unreadable=answer.failed if is_named else card_state.was_unreadable,
         most_links_up=max(card_state.most_links_up, report.readings.get("links_up") or 0),
         needs_no_recovery=not answer.failed and needs_no_recovery(report),
         leftover_since={

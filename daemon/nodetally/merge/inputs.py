@@ -90,6 +90,8 @@ class CardState:
 
     listed: bool = False
     has_worked: bool = False
+    # Whether it could not be read, when last it was known for sure which slot it is in.
+    was_unreadable: bool = False
     probation: Probation | None = None
     events: Mapping[str, EventCount] = field(default_factory=dict)
     most_links_up: int = 0

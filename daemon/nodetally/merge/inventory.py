@@ -204,13 +204,32 @@ class _Inventory:
         ):
             return Presence.UNASKED
         if was_listed:
-            return Presence.NOT_LISTED
+            return (
+                Presence.UNASKED if self._may_be_unnamed(function.address) else Presence.NOT_LISTED
+            )
         if self._host.container:
             return Presence.NOT_GIVEN
         # A display card under another driver shows pictures. Under the vendor's own, it is dead.
         if (function.kind == VGA and not self._vendor.is_driven(function)) or function.parent:
             return Presence.NEVER_LISTED
         return Presence.NOT_LISTED if library_knows else Presence.UNASKED
+
+    def _may_be_unnamed(self, address: str) -> bool:
+        """Whether this card could be the one in a slot that stalls and has not given its name.
+
+        We have then only guessed which card is in that slot, and which one the library lacks.
+        """
+        listed = [card for card in self.cards.values() if card.answer]
+        named = [c.id for c in listed if c.answer and c.answer.report.identity.pci_address]
+        for card in listed:
+            is_pending = card.answer and (card.answer.suspected or card.answer.read_at == NEVER)
+            is_guess = not self._card_states.get(card.key, CardState()).was_unreadable
+            # Libraries number devices in bus order, so a named card between the two settles it.
+            low, high = sorted((address, card.id))
+            is_near = not any(low <= other <= high for other in named)
+            if is_pending and is_guess and is_near:
+                return True
+        return False
 
     def add_rest_of_memory(self) -> None:
         """A stored card that nothing accounts for is missing, unless it can be explained."""

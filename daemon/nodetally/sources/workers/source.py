@@ -122,9 +122,10 @@ class VendorSource:
                 if self._has_no_hardware():
                     await self._idle()
                     continue
-                if poller.blame.is_undecided:
+                state = poller.reporter.report.state
+                if poller.blame.is_undecided and state in (ProbeState.OK, ProbeState.SILENT):
                     due_at = began + poller.patience
-                elif poller.reporter.report.state is ProbeState.OK:
+                elif state is ProbeState.OK:
                     failures.reset()
                     due_at = began + interval
                 else:
