@@ -281,3 +281,19 @@ def test_when_the_connection_is_lost_the_banners_stay_and_can_be_read(host, serv
     serve(listen=f"127.0.0.1:{daemon.port}")
     expect(page.locator("#verdict")).to_have_text("All is well")
     expect(page.locator("#connection")).to_be_empty()
+
+
+def test_a_suspect_is_shown_as_unknown_and_a_trial_run_says_so(host, serve, visit):
+    slow, _ = host.add_nvidia(2)
+    daemon = serve(grace="1h", enforce=False)
+    daemon.settled()
+    slow.fail("hang")
+    daemon.until(lambda view: view.verdict == "unknown")
+
+    page = visit(daemon)
+
+    expect(page.locator("#verdict .state")).to_have_class(re.compile("unsure"))
+    expect(row(page, slow)).to_contain_text("unknown")
+    expect(page.locator("#notices")).to_contain_text("It is being tested alone")
+    expect(page.locator("#notices")).to_contain_text("Not enforced")
+    photograph(page, "suspect")

@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Close a node to new pods while it has a known fault, a cordon or a pause.
+# Close a node to new pods while it has a proven fault, a cordon or a pause.
 # One bad GPU then closes the whole node.
 taint: false
 
