@@ -103,6 +103,7 @@ class Chaos:
         env = {"NODETALLY_CONFIG": str(config), **self.libc.env}
         self.daemon = self.serve(env=env, listen=f"127.0.0.1:{self.port}", **times)
         self.daemon.settled()
+        self.started_at = time.monotonic()
 
     def step(self, harmless=False):
         broken = [subject for subject in self.subjects if subject.fault]
@@ -338,6 +339,9 @@ class Chaos:
         if broken_at := min(since, default=None):
             if is_offered:
                 broken_at = max(broken_at, min(subject.unread_until + DEADLINE, asked_at))
+                if who in self.adapters:
+                    # An adapter hears nothing from a daemon that is down, and changes nothing.
+                    broken_at = max(broken_at, self.started_at)
                 late = asked_at - broken_at - self.delay(subject, broken_at)
                 # A scheduler changes nothing for a suspect, and so waits for its conviction.
                 # A card that has left the list can be taken for a suspect beside it.
