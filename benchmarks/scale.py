@@ -4,8 +4,9 @@ import json
 import time
 from collections.abc import Callable, Iterator
 
+from nodetally.facts.marks import Mark
+from nodetally.facts.stored import MAX_EVENTS
 from nodetally.state import marks
-from nodetally.state.records import MAX_EVENTS, Mark
 from rig.daemon import eventually
 from rig.host import Host
 from subjects import Row, started

@@ -17,8 +17,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nodetally.facts.marks import Mark
 from nodetally.state import marks
-from nodetally.state.records import Mark
 from rig.daemon import eventually
 from rig.libc import Libc
 from rig.ports import Port

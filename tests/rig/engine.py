@@ -5,10 +5,9 @@ import contextlib
 from decimal import Decimal
 
 from nodetally.engine.engine import Engine
+from nodetally.facts.host import HostFacts, Machine
+from nodetally.facts.vendors import Answer, VendorReport
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts, HostReport
-from nodetally.sources.workers.report import Answer, VendorReport
-from nodetally.state.machine import Machine
 from nodetally_probes.api import DeviceReport, Identity, Listing, ProbeState
 from rig.clock import ManualClock
 
@@ -41,7 +40,7 @@ class Bench:
             self.engine.attach(name, Scripted) for name in ("host", "nvidia", "extra")
         )
         facts = HostFacts("gpu-17", Machine({}, "a boot", 8, 2**33), Decimal(8), 2**33)
-        self.host.publish(HostReport(facts))
+        self.host.publish(facts)
         self.poll()
 
     def poll(self, **report):

@@ -37,7 +37,7 @@ def _reasons():
                 _EFFECTS.get(rule.effect, rule.effect.name.lower()),
                 rule.meaning,
                 rule.remedy,
-                rule.clears,
+                rule.ends.words,
             ]
             for code, rule in rules.RULES.items()
         ),

@@ -1,5 +1,6 @@
 """InfiniBand and RoCE ports."""
 
+import os
 import shutil
 
 from rig.daemon import codes
@@ -99,3 +100,22 @@ def test_a_reboot_an_exclusion_and_a_renamed_adapter_raise_nothing(host, serve, 
     assert len(reasons(show("--local"))) == 2
     host.reboot()
     assert reasons(show("--local")) == []
+
+
+def test_a_scan_that_blocks_from_the_start_says_so_until_it_ends(host, serve):
+    port = Port(host, "mlx5_0")
+    os.mkfifo(pipe := host.folder / "pipe")
+    pipe.replace(state := host.root / port.folder / "state")
+    daemon = serve(expect__infiniband=8)
+
+    (warning,) = daemon.until(lambda view: view.data["warnings"]).data["warnings"]
+
+    assert warning.endswith("sys/class/infiniband blocks")
+    up = {s.labels["source"]: s.value for s in daemon.samples() if s.name == "nodetally_source_up"}
+    assert up == {"host scan": 1, "network ports": 0, "operators' marks": 1}
+    with state.open("w") as blocked:
+        port.up()
+        blocked.write("4: ACTIVE\n")
+    view = daemon.until(lambda view: not view.data["warnings"])
+    assert reasons(view) == [("ports_expected", None)]
+    assert daemon.metric("source_up", source="network ports") == 1

@@ -8,9 +8,9 @@ import subprocess
 
 from nodetally.api import Node, ProbeStatus, ResourceMap
 from nodetally.cli import tables
+from nodetally.operations.diagnosis import Observation, diagnose
 from nodetally.settings import Settings
-from nodetally.sources.host.diagnosis import Observation, diagnose
-from nodetally.sources.host.facts import simulated_host
+from nodetally.sources.host.scanner import simulated_host
 from nodetally_probes.api import ProbeState
 from rig.daemon import COMMAND, eventually
 

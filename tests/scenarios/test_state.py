@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodetally.state.records import MAX_EVENTS
+from nodetally.facts.stored import MAX_EVENTS
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "state-format-1"
 

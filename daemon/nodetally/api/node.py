@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import WithJsonSchema
 
 from nodetally.api.record import Cordon, Usage
-from nodetally.api.sources import CheckResult, KernelLogStatus, Port
+from nodetally.api.sources import CheckResult, KernelLogStatus, Port, SourceStatus
 from nodetally_probes.api import READINGS, Partition, ProbeState, Process
 from nodetally_probes.api.pci import parse_address
 from nodetally_probes.api.report import OpenEnum
@@ -254,6 +254,8 @@ class Node:
     why: str = ""
     # The setting of that name. While it is false, the adapters take nothing out.
     enforce: bool = True
+    # The sources that are polled, by name. One that has not been read yet is absent.
+    sources: dict[str, SourceStatus] = field(default_factory=dict)
 
     def find(self, name: str) -> Device | None:
         """The device with this id, UUID, PCI address or serial, in any letter case."""

@@ -25,6 +25,11 @@ class Workload:
         return cls(kind, process.workload, process.user, process.namespace, process.pod)
 
 
+# The most that are told apart on one device, since each is several metric series.
+MAX_WORKLOADS = 16
+OTHER = Workload("other")
+
+
 @dataclass(frozen=True)
 class Usage:
     """What a workload has had of one device. Those that share a device share these."""

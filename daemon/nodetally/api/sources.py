@@ -26,6 +26,16 @@ class KernelLogStatus:
 
 
 @dataclass(frozen=True)
+class SourceStatus:
+    """How polling a source, such as the host, is going. None of this is a fault of the node."""
+
+    # Why its last read has failed or still blocks; empty while it is up.
+    problem: str = ""
+    # While it is down, the time of its last answer, in RFC 3339; None if it has given none.
+    last_answer: str | None = None
+
+
+@dataclass(frozen=True)
 class Port:
     """An InfiniBand or RoCE port. A virtual function's is not listed."""
 

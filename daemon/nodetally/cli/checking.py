@@ -7,10 +7,11 @@ import typer
 
 from nodetally.api import CannotTellError, CheckResult, CheckState, RefusedError
 from nodetally.cli.invocation import Json, Local, Url, say, seconds, with_settings
-from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
-from nodetally.cli.settling import IDLE_SECONDS, once_settled
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs import selection
+from nodetally.outputs.asking import ANSWER_SECONDS
 from nodetally.outputs.check import Check, Status, as_data, check_node
+from nodetally.outputs.settling import IDLE_SECONDS, once_settled
 from nodetally.settings import Loaded
 from nodetally.text import printable, suggest
 from nodetally.verdicts import with_devices
@@ -75,8 +76,8 @@ def run_checks(
         say("the settings have no [checks.NAME] table")
     results: list[CheckResult] = []
     for name in names or checks:
-        source = CheckSource(name, checks[name], Clock(), publish=lambda fact: None)
-        asyncio.run(source.run_once())
+        source = CheckSource(name, checks[name], Clock(), publish=lambda *facts: None)
+        asyncio.run(source.run(once=True))
         results.append(result := source.result)
         print(f"{name}: {result.state}" + f": {result.message}" * bool(result.message), flush=True)
     states = {result.state for result in results}

@@ -10,8 +10,8 @@ import typer
 from nodetally import __version__
 from nodetally.api import CannotTellError, RefusedError, wire
 from nodetally.cli.invocation import Json, Local, Url, with_settings
-from nodetally.cli.reader import NodeReader
 from nodetally.cli.reading import node_or_look
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs.check import Status
 from nodetally.settings import Loaded
 from nodetally.system.clock import Clock
@@ -24,18 +24,18 @@ def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local 
     """Find out why the node shows no GPUs, or too few. Exit 1 if there is a problem."""
     import asyncio
 
-    from nodetally.sources.host.diagnosis import diagnose
+    from nodetally.operations.diagnosis import diagnose
     from nodetally.sources.host.source import HostSource
 
     reader = NodeReader(loaded, url, local)
     if not reader.is_this_host:
         raise RefusedError("doctor looks at the host that it runs on; run it there")
     node = node_or_look(reader)
-    host = HostSource(reader.settings, Clock(), publish=lambda fact: None)
+    host = HostSource(reader.settings, Clock(), publish=lambda *facts: None)
     asyncio.run(host.poll())
-    if host.report.facts is None:
-        raise CannotTellError(*host.report.problems)
-    findings = list(diagnose(node, host.report.facts, reader.settings, os.environ))
+    if host.facts is None:
+        raise CannotTellError(host.status.problem)
+    findings = list(diagnose(node, host.facts, reader.settings, os.environ))
     versions = {
         "nodetally": __version__,
         "python": platform.python_version(),

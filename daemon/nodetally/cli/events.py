@@ -9,11 +9,11 @@ import typer
 from nodetally.api import CannotTellError, Event, Node, wire
 from nodetally.api.responses import Events
 from nodetally.cli.invocation import Json, Url, say, with_settings
-from nodetally.cli.reader import NodeReader
+from nodetally.facts.stored import History
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs.history import select
 from nodetally.settings import Loaded
 from nodetally.state.record_file import RecordFile
-from nodetally.state.records import History
 
 
 @with_settings

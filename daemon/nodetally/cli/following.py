@@ -1,7 +1,8 @@
 """What the commands that follow the daemon share."""
 
 from nodetally.api import Node
-from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
+from nodetally.operations.reader import NodeReader
+from nodetally.outputs.asking import ANSWER_SECONDS
 from nodetally.schedulers.feed import Feed
 from nodetally.settings import Loaded
 from nodetally.system import logs

@@ -12,8 +12,9 @@ import typer
 from nodetally.api import CannotTellError, Device, Event, Node, RefusedError, wire
 from nodetally.cli.events import read_history
 from nodetally.cli.invocation import Json, Local, Url, fail, say, seconds, with_settings
-from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs import selection
+from nodetally.outputs.asking import ANSWER_SECONDS
 from nodetally.outputs.check import Status, check_node
 from nodetally.outputs.history import select
 from nodetally.settings import Loaded

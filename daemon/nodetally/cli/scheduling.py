@@ -9,7 +9,7 @@ import typer
 
 from nodetally.api import Node, RefusedError, wire
 from nodetally.cli.invocation import Json, Local, Url, say, with_settings
-from nodetally.cli.reader import NodeReader
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs import fit as fitting
 from nodetally.outputs import kubernetes, ray, slurm
 from nodetally.outputs.check import Status

@@ -1,24 +1,17 @@
 """`self-test`."""
 
-import secrets
-from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from nodetally.api import CannotTellError, Device, Node, RefusedError
+from nodetally.api import CannotTellError, RefusedError
 from nodetally.cli.invocation import Url, say, seconds, with_settings
-from nodetally.cli.mark_writer import MarkWriter
-from nodetally.cli.reader import NodeReader
+from nodetally.operations.reader import NodeReader
+from nodetally.operations.self_test import Tester, record
 from nodetally.outputs import selection
 from nodetally.outputs.check import Status
 from nodetally.settings import Loaded
-from nodetally.sources.host.machine import identify
-from nodetally.sources.self_test import Tester
-from nodetally.state import marks
-from nodetally.state.records import Mark
 from nodetally.text import printable
-from nodetally_probes.api.self_test import SelfTestResult
 from nodetally_probes.vendors import quirks_of
 
 _WORDS = {"passed": "passed", "faulty": "FAILED", "unknown": "could not tell"}
@@ -59,7 +52,8 @@ def self_test(
         if device.id in testable or not testable:
             outcomes.append(result.outcome)
         try:
-            _record(result, device, node, loaded, url)
+            if done := record(result, device, node, loaded, url):
+                say(done)
         except (RefusedError, CannotTellError) as error:
             say(f"the map does not show this result: {error}")
             outcomes.append("unknown")
@@ -67,22 +61,3 @@ def self_test(
         raise typer.Exit(Status.NO)
     if "unknown" in outcomes:
         raise typer.Exit(Status.CANNOT_TELL)
-
-
-def _record(
-    result: SelfTestResult, device: Device, node: Node, loaded: Loaded, url: str | None
-) -> None:
-    card = (node.find(device.parent or device.id) or device).uuid
-    earlier = [
-        mark
-        for mark in marks.read(loaded.settings.state_folder).of("selftest")
-        if mark.uuid == device.uuid or (mark.card == card and not node.find(mark.uuid or ""))
-    ]
-    if result.outcome == "faulty":
-        boot_id = identify(loaded.settings.host_root).boot_id
-        mark = Mark("selftest", secrets.token_hex(8), device.id, device.uuid, result.message)
-        (writer := MarkWriter(loaded, url)).put(replace(mark, boot_id=boot_id, card=card))
-        writer.report(f"{device.id} has the reason self_test_failed")
-    elif result.outcome == "passed" and earlier:
-        (writer := MarkWriter(loaded, url)).remove(earlier)
-        writer.report(f"the earlier failure of {device.id} is lifted")

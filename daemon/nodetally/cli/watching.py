@@ -8,7 +8,7 @@ from rich.live import Live
 
 from nodetally.api import CannotTellError
 from nodetally.cli import tables
-from nodetally.cli.reader import NodeReader
+from nodetally.operations.reader import NodeReader
 
 
 def keep_showing(reader: NodeReader) -> None:

@@ -1,6 +1,6 @@
 """The list of sources. A new one is attached here."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from nodetally.api import Node
@@ -11,7 +11,8 @@ from nodetally.sources.checks.source import CheckSource
 from nodetally.sources.host.source import HostSource
 from nodetally.sources.kernel_log.source import KernelLogSource
 from nodetally.sources.marks import MarkSource
-from nodetally.sources.ports import PortSource
+from nodetally.sources.polled import Polled
+from nodetally.sources.ports import PortScanner
 from nodetally.sources.workers.source import Surroundings, VendorSource
 from nodetally.system.clock import Clock
 from nodetally_probes.vendors import all_vendors, broken_plugins
@@ -31,11 +32,19 @@ def attach_sources(engine: Engine, *, resident: bool) -> None:
     if settings.kernel_log and not settings.demo:
         engine.attach("kernel log", partial(KernelLogSource, settings, clock, host.scanned))
     if not settings.demo:
-        engine.attach(PORTS, partial(PortSource, settings, clock))
+        ports = PortScanner(settings, clock)
+        _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
     for name, check in settings.checks.items():
         engine.attach(f"check {name}", partial(CheckSource, name, check, clock))
     for name, trouble in broken_plugins().items():
         engine.warn(f"plug-in {name}", trouble)
+
+
+def _poll(engine: Engine, name: str, what: str, read: Callable[[], object]) -> None:
+    """Make a source of a function. The `Findings` that it returns become the node's faults."""
+    settings = engine.settings
+    source = partial(Polled, what, read, engine.clock)
+    engine.attach(name, partial(source, interval=settings.interval, deadline=settings.deadline))
 
 
 async def look_once(settings: Settings, environ: Mapping[str, str]) -> Node | None:

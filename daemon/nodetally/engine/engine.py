@@ -3,32 +3,37 @@
 import asyncio
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from nodetally import rules
 from nodetally.api import CheckResult, Event, KernelLogStatus, LogState
+from nodetally.api.sources import SourceStatus
 from nodetally.engine.restarts import keep_running
 from nodetally.engine.store import NodeStore
+from nodetally.facts.faults import Findings
+from nodetally.facts.host import HostFacts
+from nodetally.facts.kernel_log import LogEntry, LogReport
+from nodetally.facts.marks import Marks
+from nodetally.facts.ports import PortScan
+from nodetally.facts.stored import History, State
+from nodetally.facts.vendors import VendorReport
 from nodetally.merge.inputs import Inputs, Snapshot
 from nodetally.merge.snapshot import merge
 from nodetally.record.changes import record_changes
 from nodetally.record.usage import Accounts, account
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts, HostReport
-from nodetally.sources.kernel_log.report import LogEntry, LogReport
-from nodetally.sources.ports import PortReport
-from nodetally.sources.source import Fact, Findings, Publish, Source
-from nodetally.sources.workers.report import VendorReport
+from nodetally.sources.source import Publish, Source
 from nodetally.state.history import extended
-from nodetally.state.marks import Marks
 from nodetally.state.persisted import Persisted
-from nodetally.state.records import History, State
 from nodetally.state.takeover import combine_histories, combine_states
-from nodetally.system.clock import Clock, timestamp
+from nodetally.system.clock import Clock
+from nodetally.times import timestamp
 from nodetally_probes.api import DeviceEvent, ProbeState
 
+_T = TypeVar("_T")
 _S = TypeVar("_S", bound=Source)
 # How long a stopping daemon waits for the disk. An unflushed file is lost only in a power cut.
 _FLUSH_SECONDS = 2
@@ -57,21 +62,17 @@ class Engine:
         self._state = Persisted(settings.state_folder / "state.json", State(), owner=is_owner)
         self._history = Persisted(settings.state_folder / "events.json", History(), owner=is_owner)
         self._sources: dict[str, Source] = {}
-        self._host, self._marks = HostReport(), Marks()
-        self._reports: dict[str, VendorReport] = {}
-        self._findings: dict[str, Findings] = {}
+        # The latest facts, by their type and then by their source.
+        self._facts: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._device_events: list[tuple[str, DeviceEvent]] = []
-        self._kernel_log = KernelLogStatus()
         self._log_entries: list[LogEntry] = []
         self._history_ends = next((e.time for e in reversed(self._history.record.events)), None)
-        self._ports: PortReport | None = None
-        self._checks: dict[str, CheckResult] = {}
         self._warnings: dict[str, str] = {}
         self._snapshot: Snapshot | None = None
         self._accounts: Accounts = {}
         self._merged_at = clock.now()
         self._ready_at = math.inf
-        self._scanned_at = clock.now()
+        self._polled_at = clock.now()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.store.publish(None, self._history.record.events, is_ready=False, expires_at=math.inf)
 
@@ -116,9 +117,9 @@ class Engine:
         self._merge()
 
     def is_alive(self) -> bool:
-        """Whether the host is still being scanned. That never waits for a device."""
+        """Whether the sources are still being polled. That never waits for a device."""
         allowed = 2 * (self.settings.interval + self.settings.deadline) + 5
-        return self.clock.now() < self._scanned_at + allowed
+        return self.clock.now() < self._polled_at + allowed
 
     def warn(self, topic: str, warning: str | None) -> None:
         """Raise, replace or withdraw the warning on a topic."""
@@ -141,31 +142,26 @@ class Engine:
             warning = f"the source {name} has failed: {error!r}"
         self.warn(f"polling {name}", warning)
 
-    def _take(self, source: str, fact: Fact) -> None:
-        before: Fact | None = None
-        match fact:
-            case DeviceEvent():
+    def _take(self, source: str, *facts: object) -> None:
+        is_news = False
+        for fact in facts:
+            if isinstance(fact, DeviceEvent):
                 self._queue(source, fact)
-                return
-            case HostReport():
-                before, self._host, self._scanned_at = self._host, fact, self.clock.now()
-            case Marks():
-                before, self._marks = self._marks, fact
-            case Findings():
-                before = earlier = self._findings.get(source, Findings())
-                # Until the host is scanned nothing is merged, so earlier findings must be kept.
-                self._findings[source] = fact if self._snapshot else earlier.followed_by(fact)
-            case VendorReport():
-                self._reports[source] = fact
-            case LogReport():
-                self._kernel_log = fact.status
+                continue
+            if isinstance(fact, LogReport):
                 self._log_entries += fact.entries
-            case PortReport():
-                before, self._ports = self._ports, fact
-            case CheckResult():
-                self._checks[source] = fact
-        if fact != before:
+                is_news, fact = True, fact.status
+            if isinstance(fact, SourceStatus):
+                self._polled_at = self.clock.now()
+            latest = self._facts[type(fact)]
+            is_news |= fact != latest.get(source)
+            latest[source] = fact
+        if is_news:
             self._merge()
+
+    def _latest(self, kind: type[_T]) -> _T | None:
+        """The fact of a type that only one source reports."""
+        return next(iter(self._facts[kind].values()), None)
 
     def _queue(self, source: str, event: DeviceEvent) -> None:
         """Events that arrive together are merged together, so that a storm costs few merges."""
@@ -175,10 +171,10 @@ class Engine:
             self._device_events.append((source, event))
 
     def _merge(self) -> None:
-        if self._host.facts is None or self._failure.done():
+        if (host := self._latest(HostFacts)) is None or self._failure.done():
             return
         try:
-            self._publish(self._gather(self._host.facts))
+            self._publish(self._gather(host))
         except Exception as error:  # A bug of ours. It ends `run`, not whoever called us.
             self._failure.set_exception(error)
             self.store.publish(None, (), is_ready=False, expires_at=math.inf)
@@ -186,25 +182,25 @@ class Engine:
     def _gather(self, host: HostFacts) -> Inputs:
         events, self._device_events = tuple(self._device_events), []
         entries, self._log_entries = tuple(self._log_entries), []
-        troubled = (self._state, self._history, self._host, self._ports or PortReport())
-        problems = (problem for part in troubled for problem in part.problems)
+        problems = (*self._state.problems, *self._history.problems)
         return Inputs(
             settings=self.settings,
             environ=self._environ,
             host=host,
-            reports=self._reports,
+            reports=self._facts[VendorReport],
             now=self.clock.now(),
             time=timestamp(wall := self.clock.wall()),
             epoch=wall.timestamp(),
-            marks=self._marks,
+            marks=self._latest(Marks) or Marks(),
             events=events,
-            findings={name: self._findings.get(name, Findings()) for name in self._sources},
+            findings={name: self._facts[Findings].get(name) for name in self._sources},
+            sources=self._facts[SourceStatus],
             warnings=(*problems, *filter(None, self._warnings.values())),
-            kernel_log=self._kernel_log,
+            kernel_log=self._latest(KernelLogStatus) or KernelLogStatus(),
             log_entries=entries,
             history_ends=self._history_ends,
-            ports=self._ports,
-            checks=self._checks,
+            ports=self._latest(PortScan),
+            checks=self._facts[CheckResult],
         )
 
     def _publish(self, inputs: Inputs) -> None:

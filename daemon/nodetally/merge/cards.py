@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from nodetally.sources.workers.report import Answer
-from nodetally.state.records import KnownCard, KnownPartition
+from nodetally.facts.stored import KnownCard, KnownPartition
+from nodetally.facts.vendors import Answer
 from nodetally_probes.api import DeviceReport, Identity, Partition
 from nodetally_probes.api.pci import Function
 

@@ -6,12 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from nodetally import rules
 from nodetally.api import Cordon, Device, Reason
-from nodetally.merge.devices import withhold
+from nodetally.facts.marks import Mark, has_expired
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.reasons import Cause, reason_for
-from nodetally.state.marks import has_expired
-from nodetally.state.records import Mark
-from nodetally.system.clock import epoch_timestamp
+from nodetally.rules.reasons import Cause, reason_for, withhold
+from nodetally.times import epoch_timestamp
 
 
 def in_force(inputs: Inputs) -> list[Mark]:

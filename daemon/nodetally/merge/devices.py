@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from nodetally.api import Device, Health, ProbeStatus, Reason
+from nodetally.api import Device, Health, ProbeStatus
+from nodetally.facts.marks import Mark
 from nodetally.merge.cards import Card, memory_of
 from nodetally.merge.health import Assessment
 from nodetally.merge.inputs import Inputs
 from nodetally.merge.occupancy import occupancy_of
-from nodetally.merge.reasons import Cause, apply_rules
 from nodetally.rules import Effect
+from nodetally.rules.reasons import Cause, apply_rules
 from nodetally.settings import Settings
-from nodetally.state.records import Mark
 from nodetally_probes.api import READINGS, DeviceReport, Identity, Partition, Vendor
 from nodetally_probes.api.pci import Function
 
@@ -28,8 +28,7 @@ def devices_of(
     model = vendor.model(function) if function else None
     live = card.answer.report if card.answer and assessment.fresh else _UNREAD
     occupancy = occupancy_of(live)
-    probation = assessment.card_state.probation
-    is_recovering = Cause("recovering") in assessment.causes
+    is_recovering = Cause("recovering") in assessment.causes[""]
     whole = Device(
         id=card.id,
         vendor=vendor.maker,
@@ -65,9 +64,9 @@ def devices_of(
         firmware_version=identity.firmware_version,
         slot=card.slot,
         last_xid=_last_xid(assessment) if vendor.quirks.raises_xids else None,
-        own_fault=is_recovering and probation is not None and probation.is_own,
+        own_fault=is_recovering and assessment.card_state.own_outage,
     )
-    shared = [*assessment.causes, *_exclusion(settings, whole.id, whole.uuid, whole.parent)]
+    shared = [*assessment.causes[""], *_exclusion(settings, whole.id, whole.uuid, whole.parent)]
     # A partition's failure passes to its card when the card is split anew.
     parts = {part.identity.uuid for part in report.partitions or ()}
     tests = inputs.marks.of("selftest")
@@ -81,7 +80,7 @@ def devices_of(
     read = {partition.name: part for partition, part in live.parts().items()}
     for partition, part in {p.name: (p, part) for p, part in report.parts().items()}.values():
         device = _partition(whole, partition, part, read.get(partition.name, _UNREAD), settings)
-        own_causes = assessment.partition_causes.get(partition.name, ())
+        own_causes = assessment.causes[partition.name]
         causes = [*shared, *own_causes, *_exclusion(settings, device.id, device.uuid)]
         causes += _failed_self_tests([m for m in tests if m.uuid == device.uuid], inputs)
         device = replace(device, occupancy=occupancy.get(partition.name))
@@ -134,19 +133,10 @@ def unknown_accelerator(function: Function) -> Device:
     return _apply_rules(device, [Cause("unknown_accelerator", ids)], {})
 
 
-def withhold(device: Device, reason: Reason) -> Device:
-    """Take a device off offer for a reason that is no fault of its own."""
-    if device.has_reason(reason.code):
-        return device
-    # The gravest reason comes first. If the device was on offer until now, that is this one.
-    reasons = (reason, *device.reasons) if device.allocatable else (*device.reasons, reason)
-    return replace(device, allocatable=False, reasons=reasons)
-
-
 def _last_xid(assessment: Assessment) -> int:
     # Events are in the order of their last one. A latch outlasts them, across a restart.
     standing = (code for code, count in assessment.card_state.events.items() if count.stands)
-    codes = [*(cause.code for cause in assessment.causes), *standing]
+    codes = [*(cause.code for cause in assessment.causes[""]), *standing]
     return next((int(code[4:]) for code in reversed(codes) if code.startswith("xid_")), 0)
 
 
@@ -170,7 +160,7 @@ def _failed_self_tests(marks: Iterable[Mark], inputs: Inputs) -> list[Cause]:
 def _apply_rules(device: Device, causes: Iterable[Cause], overrides: Mapping[str, str]) -> Device:
     first_of_each: dict[str, Cause] = {}
     for cause in causes:
-        # Of two tellings of one fault, keep the one that says when it began.
+        # The probe and the log may both report a fault. Keep the one that says when it began.
         if cause.since and not first_of_each.get(cause.code, cause).since:
             first_of_each[cause.code] = cause
         first_of_each.setdefault(cause.code, cause)

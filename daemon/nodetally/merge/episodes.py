@@ -4,20 +4,18 @@ An episode lasts from a card's withdrawal for a fault of its own until it is off
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 
 from nodetally import rules
 from nodetally.api import Device, Health, LogState
+from nodetally.flaps import Flaps
 from nodetally.merge.cordons import in_force
 from nodetally.merge.inputs import Inputs
 from nodetally.rules import Effect
 from nodetally.rules.faults import REPEAT_DAYS, REPEATS
-from nodetally.state.records import Episodes
 from nodetally.verdicts import NOT_OWN_FAULTS
 
 _WINDOW_SECONDS = REPEAT_DAYS * 86400
-_MOST_KEPT = 100
 # A sound card shows these while its driver starts, so they count only once it has worked.
 _AT_A_START = ("unavailable", "not_listed")
 
@@ -25,33 +23,35 @@ _AT_A_START = ("unavailable", "not_listed")
 class EpisodeCounter:
     """Moves the stored episodes along in one merge."""
 
-    def __init__(self, stored: Iterable[Episodes], inputs: Inputs) -> None:
-        self._inputs = inputs
-        self._by_card = {own.card: self._recent(own) for own in stored}
+    def __init__(self, stored: Mapping[str, Flaps], inputs: Inputs) -> None:
+        self._inputs, self._epoch = inputs, inputs.epoch
+        self._by_card = dict(stored)
         self._cordoned = {name for m in in_force(inputs) for name in (m.device, m.uuid or m.device)}
 
     def count(self, card: str, devices: Sequence[Device], has_worked: bool) -> int:
         """How many a card has had lately. `devices` are the card and its partitions."""
-        own = self._by_card.get(card) or Episodes(card)
-        if not own.is_open and any(self._has_fault(device, has_worked) for device in devices):
-            own = Episodes(card, (*own.began, self._inputs.epoch)[-_MOST_KEPT:], True)
-        elif own.is_open and is_working(devices) and self._is_offered(own, devices[0].id):
-            own = replace(own, is_open=False)
-        self._by_card[card] = own
-        return len(own.began)
+        own = self._by_card.get(card)
+        if any(self._has_fault(device, has_worked) for device in devices):
+            self._by_card[card] = own = (own or Flaps()).failing(self._epoch)
+        elif own and own.is_open and is_working(devices) and self._is_offered(card, devices[0].id):
+            self._by_card[card] = own.working(self._epoch)
+        return self._recent(own) if own else 0
 
-    def all(self) -> tuple[Episodes, ...]:
-        """What to store."""
-        return tuple(own for own in self._by_card.values() if own.began or own.is_open)
+    def all(self, known: Collection[str]) -> dict[str, Flaps]:
+        """What to store. Old episodes of a card that is here stay, since the clock may be wrong."""
+        return {
+            card: own
+            for card, own in self._by_card.items()
+            if card in known or own.is_open or self._recent(own)
+        }
 
     def expires_at(self) -> float:
         """The monotonic time at which a count falls."""
-        first = min((at for own in self._by_card.values() for at in own.began), default=math.inf)
-        return self._inputs.now + first + _WINDOW_SECONDS - self._inputs.epoch
+        times = (own.falls_at(self._epoch, _WINDOW_SECONDS) for own in self._by_card.values())
+        return self._inputs.now + min(times, default=math.inf) - self._epoch
 
-    def _recent(self, own: Episodes) -> Episodes:
-        began = tuple(at for at in own.began if at + _WINDOW_SECONDS > self._inputs.epoch)
-        return replace(own, began=began)
+    def _recent(self, own: Flaps) -> int:
+        return own.count(self._epoch, _WINDOW_SECONDS)
 
     def _has_fault(self, device: Device, has_worked: bool) -> bool:
         if not device.own_fault:
@@ -63,12 +63,12 @@ class EpisodeCounter:
         grave = (code for code in others if rules.rule_for(code, policy).effect >= Effect.UNHEALTHY)
         return any(code not in ignored for code in (first, *grave))
 
-    def _is_offered(self, own: Episodes, id: str) -> bool:
+    def _is_offered(self, card: str, id: str) -> bool:
         repeats = rules.rule_for("repeat_faults", self._inputs.settings.policy)
-        if len(own.began) >= REPEATS and repeats.effect is Effect.UNHEALTHY:
+        if self._recent(self._by_card[card]) >= REPEATS and repeats.effect is Effect.UNHEALTHY:
             return False
         has_read_log = self._inputs.kernel_log.state is not LogState.STARTING
-        return has_read_log and self._cordoned.isdisjoint((None, own.card, id))
+        return has_read_log and self._cordoned.isdisjoint((None, card, id))
 
 
 def is_working(devices: Sequence[Device]) -> bool:

@@ -1,25 +1,17 @@
-"""What a card's report shows to be wrong, and which earlier findings it leaves standing."""
+"""What a card's report shows to be wrong, and what it could not look for."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetally.api import Occupancy
+from nodetally.facts.faults import Fault, Findings
 from nodetally.merge.cards import Card
 from nodetally.merge.occupancy import holds_much, occupancy_of
 from nodetally.rules.faults import LEFTOVER_SECONDS
-from nodetally.state.records import StandingFinding
 from nodetally_probes.api import Condition, DeviceReport, Finding, Vendor
 
 # An idle card lowers its PCIe generation, so only a card that is this busy is judged by it.
 _BUSY_RATIO = 0.75
-# These describe the moment or the probe, and are no faults that could stand.
-_REMARKS = (
-    Finding.ASLEEP,
-    Finding.BUS_ONLY,
-    Finding.EXCLUSIVE_IN_USE,
-    Finding.PERMISSION_LIMITED,
-    Finding.PROCESSES_HIDDEN,
-)
 
 
 class Evidence(NamedTuple):
@@ -94,57 +86,41 @@ def _is_left_over(
     return False if occupancy or holds_much(report.readings) is False else None
 
 
-def _link_faults(report: DeviceReport, most_seen: int, siblings: Siblings) -> Iterator[Condition]:
+def _links_down(report: DeviceReport, most_seen: int, siblings: Siblings) -> Iterator[str]:
     if (up := report.readings.get("links_up")) is None:
         return
     if report.idle_links:
         # Some models leave links unused on every card. A card alone may have none wired at all.
         most = siblings.most_links_up.get(report.identity.product)
         if (siblings.complete and up > 0) if most is None else up < most:
-            yield Condition(Finding.LINK_DOWN, f"link {', '.join(map(str, report.idle_links))}")
+            yield f"link {', '.join(map(str, report.idle_links))}"
     if up < most_seen:
-        yield Condition(Finding.LINK_DOWN, f"{up} of {most_seen} are up")
+        yield f"{up} of {most_seen} are up"
 
 
 def findings_of(
-    key: str,
     report: DeviceReport,
-    earlier: Sequence[StandingFinding],
     most_links_up: int,
     leftover_for: Mapping[str | None, float],
     siblings: Siblings,
-) -> list[StandingFinding]:
-    """The findings of a card and its partitions. An earlier one clears only on evidence."""
-    occupancy = occupancy_of(report)
+) -> Findings:
+    """Those of a card and of its partitions."""
+    occupancy, found, unchecked = occupancy_of(report), [], set()
     reports: dict[str | None, DeviceReport] = {p.name: own for p, own in report.parts().items()}
-    evidence = {}
     for name, own in {**reports, None: report}.items():
         seconds = leftover_for.get(name, 0)
         # A card that is split is judged by its partitions.
-        leftover = name in occupancy and _is_left_over(own, occupancy[name], seconds)
-        evidence[name] = _examine(own, leftover)
-    found = [
-        *((part, c) for part, shown in evidence.items() for c in shown.conditions),
-        *((None, c) for c in _link_faults(report, most_links_up, siblings)),
-    ]
-    findings: dict[tuple[str | None, str], StandingFinding] = {}
-    for part, condition in found:
-        code = condition.finding.value
-        findings.setdefault((part, code), StandingFinding(key, code, condition.detail, part))
-    for old in earlier:
-        if old.part in evidence and old.code in evidence[old.part].unchecked:
-            findings.setdefault((old.part, old.code), old)
+        evidence = _examine(own, name in occupancy and _is_left_over(own, occupancy[name], seconds))
+        found += [Fault(c.finding.value, c.detail, name or "") for c in evidence.conditions]
+        unchecked |= {(code, name or "") for code in evidence.unchecked}
+    found += [Fault("link_down", detail) for detail in _links_down(report, most_links_up, siblings)]
     if siblings.links_are_cut:
-        findings.pop((None, Finding.LINK_DOWN), None)
-    return list(findings.values())
+        found = [fault for fault in found if fault.code != Finding.LINK_DOWN]
+        unchecked.discard((Finding.LINK_DOWN, ""))
+    return Findings(tuple(found), frozenset(unchecked))
 
 
 def needs_no_recovery(report: DeviceReport) -> bool:
     """Whether the driver was asked for a recovery action, and gave none."""
     found = {*report.unchecked, *(condition.finding for condition in report.conditions)}
     return found.isdisjoint((Finding.RESET_REQUIRED, Finding.REBOOT_REQUIRED))
-
-
-def lasting(findings: Sequence[StandingFinding]) -> list[StandingFinding]:
-    """Those that stand until a report shows them to be gone."""
-    return [finding for finding in findings if finding.code not in _REMARKS]

@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nodetally.api import CheckResult, KernelLogStatus, Node
+from nodetally.api.sources import SourceStatus
+from nodetally.facts.faults import Findings
+from nodetally.facts.host import HostFacts
+from nodetally.facts.kernel_log import LogEntry
+from nodetally.facts.marks import Marks
+from nodetally.facts.ports import PortScan
+from nodetally.facts.stored import State
+from nodetally.facts.vendors import NEVER, VendorReport
+from nodetally.flaps import Flaps
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts
-from nodetally.sources.kernel_log.report import LogEntry
-from nodetally.sources.ports import PortReport
-from nodetally.sources.source import Findings
-from nodetally.sources.workers.report import NEVER, VendorReport
-from nodetally.state.marks import Marks
-from nodetally.state.records import State
 from nodetally_probes.api import DeviceEvent
 
 
@@ -31,8 +33,9 @@ class Inputs:
     marks: Marks = field(default_factory=Marks)
     # Events since the last merge, each with its vendor.
     events: tuple[tuple[str, DeviceEvent], ...] = ()
-    # The latest from every source that there is, by its name.
-    findings: Mapping[str, Findings] = field(default_factory=dict)
+    # Every source that there is, by its name, with its latest findings if it has any.
+    findings: Mapping[str, Findings | None] = field(default_factory=dict)
+    sources: Mapping[str, SourceStatus] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     kernel_log: KernelLogStatus = field(default_factory=KernelLogStatus)
     # Since the last merge.
@@ -40,18 +43,9 @@ class Inputs:
     # The time of the last event in the history as it was loaded; None if that was empty.
     history_ends: str | None = None
     # None until they have been read.
-    ports: PortReport | None = None
+    ports: PortScan | None = None
     # By the name of the check's source.
     checks: Mapping[str, CheckResult] = field(default_factory=dict)
-
-
-class Probation(NamedTuple):
-    """A card's good polls since its last fault."""
-
-    good_polls: int
-    last_read_at: float
-    # Whether that fault was the card's own, and not its driver's.
-    is_own: bool = False
 
 
 class EventCount(NamedTuple):
@@ -61,12 +55,8 @@ class EventCount(NamedTuple):
     heard: int = 0
     logged: int = 0
     last_at: float = NEVER
-    # The last one that was not known to be harmless, and the last that was.
-    harmful_at: float = NEVER
+    # The last one that its line called harmless.
     harmless_at: float = NEVER
-    # The first line of the latest run of them, and its time.
-    line: str = ""
-    time: str | None = None
     # Whether one has come since the last `clear` or cure.
     stands: bool = False
 
@@ -92,8 +82,13 @@ class CardState:
     has_worked: bool = False
     # Whether it could not be read, when last it was known for sure which slot it is in.
     was_unreadable: bool = False
-    probation: Probation | None = None
-    events: Mapping[str, EventCount] = field(default_factory=dict)
+    # How many answers it has given, and when the last was read.
+    reads: int = 0
+    read_at: float = NEVER
+    # Its outages, timed by that count, and whether the last was its own fault and not its driver's.
+    outages: Flaps = field(default_factory=Flaps)
+    own_outage: bool = False
+    events: dict[str, EventCount] = field(default_factory=dict)
     most_links_up: int = 0
     # Whether its driver last said that it needs no recovery; true until it is read.
     needs_no_recovery: bool = True

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from nodetally.facts.stored import KnownCard
+from nodetally.facts.vendors import NEVER, Answer
 from nodetally.merge.cards import Card, Presence, recall, remember
 from nodetally.merge.inputs import CardState, Inputs
-from nodetally.sources.workers.report import NEVER, Answer
-from nodetally.state.records import KnownCard
 from nodetally_probes.api import Condition, DeviceReport, Finding, Identity, ProbeState, Vendor
 from nodetally_probes.api.pci import VGA, Function
 
@@ -52,7 +52,7 @@ class _Inventory:
         self.cards: dict[str, Card] = {}
 
     def _without_foreign(self, known: Sequence[KnownCard]) -> list[KnownCard]:
-        """A clone may share its machine id with the original, but never a card."""
+        """Drop another machine's cards. A clone may have its machine id, but none of its UUIDs."""
         present = {answer.report.identity.uuid for answer in self._answers} - {None}
         stored = {card.uuid for card in known} - {None}
         if self._answered and present and stored and not present & stored:

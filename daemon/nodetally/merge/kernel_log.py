@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from nodetally import rules
+from nodetally.facts.faults import EVENT, LATCH, NODE, Fault
+from nodetally.facts.kernel_log import LogEntry
+from nodetally.facts.stored import State
 from nodetally.merge.events import EventCounter
+from nodetally.merge.faults import Faults
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.latches import NODE, Latches
-from nodetally.rules import Effect
-from nodetally.sources.kernel_log.report import LogEntry
-from nodetally.state.records import Latch, State
+from nodetally.rules import By, Effect
 from nodetally_probes.api.log import Kind
 from nodetally_probes.vendors import quirks_of
 
 
-def apply_log(state: State, latches: Latches, counter: EventCounter, inputs: Inputs) -> State:
+def apply_log(state: State, faults: Faults, counter: EventCounter, inputs: Inputs) -> State:
     """Count, latch and cure by the new entries. Returns the state with its place in the log."""
     # An earlier release stored no such time. It is known to have run until its last event.
     first_ran = state.first_ran or inputs.history_ends or inputs.time
@@ -25,9 +27,9 @@ def apply_log(state: State, latches: Latches, counter: EventCounter, inputs: Inp
         is_known = entry.is_backlog and entry.sequence <= (state.log_position or -1)
         for key, names in _targets(entry, state, inputs):
             if signal.cures:
-                counter.end_holds(key, signal.cures)
+                counter.forget(key, signal.cures)
+                faults.end(By.CURE, key, partial(_is_cured, entry, is_known))
             if signal.cures and not is_known:
-                latches.cure(key, signal.cures, entry.time if entry.is_backlog else None)
                 position = max(position or 0, entry.sequence)
             if not rules.default_rule(signal.code) or signal.of_node != (key == NODE):
                 continue
@@ -37,16 +39,11 @@ def apply_log(state: State, latches: Latches, counter: EventCounter, inputs: Inp
             if signal.kind is not Kind.STATE:
                 is_news = not entry.is_backlog or entry.time > (inputs.history_ends or "")
                 counter.log(
-                    latch,
-                    entry.at,
-                    entry.repeats,
-                    harmless=harmless,
-                    stands=not is_cleared,
-                    is_news=is_news,
+                    latch, entry.repeats, harmless=harmless, stands=not is_cleared, is_news=is_news
                 )
             if _lasts(entry, inputs) and not (harmless or is_known):
                 if not is_cleared:
-                    latches.add(latch)
+                    faults.announce(latch)
                 position = max(position or 0, entry.sequence)
     # Without a boot's id, a reboot would go unnoticed, and its numbers begin anew.
     position = position if inputs.host.machine.boot_id else None
@@ -78,6 +75,13 @@ def _targets(entry: LogEntry, state: State, inputs: Inputs) -> Iterator[tuple[st
             yield uuid or address, {address, uuid or address}
 
 
+def _is_cured(entry: LogEntry, is_known: bool, fault: Fault) -> bool:
+    """Whether a line cures a fault. Lines come in order, but a library's latch may be newer."""
+    is_older = fault.detail or not entry.is_backlog or (fault.since or "") <= entry.time
+    is_announced = fault.source == EVENT or (fault.source == LATCH and is_older and not is_known)
+    return bool(is_announced) and fault.code.startswith(entry.signal.cures)
+
+
 def _is_cleared(entry: LogEntry, names: set[str], inputs: Inputs) -> bool:
     """Whether an operator has cleared the card since the line. A time yet to come says nothing."""
     return any(
@@ -94,8 +98,8 @@ def _lasts(entry: LogEntry, inputs: Inputs) -> bool:
     return effect is Effect.UNHEALTHY
 
 
-def _latch(entry: LogEntry, key: str, first_ran: str) -> Latch:
-    latch = Latch(key, entry.signal.code, entry.time, entry.line)
+def _latch(entry: LogEntry, key: str, first_ran: str) -> Fault:
+    latch = Fault(entry.signal.code, entry.line, "", key, LATCH, entry.time, announced_at=entry.at)
     if entry.signal.kind is Kind.FATAL:
         latch = replace(latch, effect="unhealthy")
     elif entry.signal.retried and entry.is_backlog:

@@ -1,49 +1,41 @@
-"""The node's own health: what its ports, its site checks and its switches come to."""
-
-from collections.abc import Iterator, Sequence
+"""The node's own faults: what its ports, its site checks and its other sources have found."""
 
 from nodetally.api import CheckResult, CheckState
+from nodetally.facts.faults import EVENT, LATCH, NODE, Fault, Findings
+from nodetally.merge.faults import Faults
 from nodetally.merge.inputs import Inputs
 from nodetally.merge.ports import PORTS
-from nodetally.sources.source import Evaluation
-from nodetally.state.records import SourceFinding
+from nodetally.rules.reasons import Cause
 
 # One failure may be a slip, and an unhealthy node is drained.
 _FAILURES_IN_A_ROW = 2
 
 
-def standing_findings(
-    stored: Sequence[SourceFinding], of_ports: Sequence[Evaluation], inputs: Inputs
-) -> tuple[SourceFinding, ...]:
-    """A finding stands until its source evaluates it again, or is itself taken away."""
-    standing = {
-        (f.source, f.code, f.device, f.part): f for f in stored if f.source in inputs.findings
+def node_causes(faults: Faults, of_ports: Findings | None, inputs: Inputs) -> list[Cause]:
+    """A source's faults stand until it looks again, or is itself taken away."""
+    removed = {fault.source for fault in faults.of(NODE)} - {LATCH, EVENT, *inputs.findings}
+    by_source = {
+        **dict.fromkeys(removed, Findings()),
+        **inputs.findings,
+        **{name: _of_check(run, faults.of(NODE, name)) for name, run in inputs.checks.items()},
+        PORTS: of_ports,
     }
-    critical = {found.source for found in stored if found.code == "check_critical"}
-    by_source = [
-        *((source, findings.evaluations) for source, findings in inputs.findings.items()),
-        *((name, _of_check(run, name in critical)) for name, run in inputs.checks.items()),
-        (PORTS, of_ports),
-    ]
-    for source, evaluations in by_source:
-        for code, found, detail, device, part in evaluations:
-            key = source, code, device, part
-            if found:
-                standing[key] = SourceFinding(source, code, detail, device, part)
-            else:
-                standing.pop(key, None)
-    return tuple(standing.values())
+    for source, findings in by_source.items():
+        if findings is not None:
+            faults.review(NODE, source, findings)
+    own = sorted(faults.of(NODE), key=lambda fault: fault.source == LATCH)
+    return [faults.cause(fault)._replace(subject=fault.part or None) for fault in own]
 
 
-def _of_check(run: CheckResult, was_critical: bool) -> Iterator[Evaluation]:
+def _of_check(run: CheckResult, standing: list[Fault]) -> Findings | None:
+    def found(code: str) -> tuple[Fault]:
+        return (Fault(code, f"{run.name}: {run.message}" if run.message else run.name, run.name),)
+
     if run.state is CheckState.PENDING:
-        return
-    found = {"check_unknown": run.state is CheckState.UNKNOWN}
-    if run.state is not CheckState.UNKNOWN:
-        confirmed = run.state is CheckState.CRITICAL and (
-            was_critical or run.streak >= _FAILURES_IN_A_ROW
-        )
-        found["check_critical"] = confirmed
-        found["check_warning"] = run.state is not CheckState.OK and not confirmed
-    detail = f"{run.name}: {run.message}" if run.message else run.name
-    yield from (Evaluation(code, is_so, detail, part=run.name) for code, is_so in found.items())
+        return None
+    if run.state is CheckState.UNKNOWN:
+        return Findings(found("check_unknown"), frozenset((f.code, f.part) for f in standing))
+    was_critical = any(fault.code == "check_critical" for fault in standing)
+    if run.state is CheckState.CRITICAL and (was_critical or run.streak >= _FAILURES_IN_A_ROW):
+        return Findings(found("check_critical"))
+    return Findings(() if run.state is CheckState.OK else found("check_warning"))

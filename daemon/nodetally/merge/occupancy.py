@@ -12,7 +12,7 @@ def occupancy_of(card: DeviceReport) -> dict[str | None, Occupancy | None]:
     if card.partitions is None:
         return {None: _judge(card, card.in_use, card)}
     parts = card.parts()
-    # The parts of a part share its memory, so one's process may hold what another reports.
+    # Compute instances share their GPU instance's memory, so each reports the others' use too.
     busy = {(part.kind, part.number) for part, report in parts.items() if report.in_use}
     return {
         part.name: Occupancy.IDLE

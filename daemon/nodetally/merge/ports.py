@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodetally.api import Port
+from nodetally.facts.faults import Fault, Findings
+from nodetally.facts.ports import SeenPort
+from nodetally.facts.stored import KnownPort
 from nodetally.merge.inputs import Inputs
 from nodetally.rules.node import FLAP_WINDOW_SECONDS, FLAPS
-from nodetally.sources.ports import SeenPort
-from nodetally.sources.source import Evaluation
-from nodetally.state.records import KnownPort, SourceFinding
 
 PORTS = "network ports"
 _MOST_NAMED = 8
@@ -20,16 +20,14 @@ class PortAssessment(NamedTuple):
 
     ports: tuple[Port, ...]
     known: tuple[KnownPort, ...]
-    evaluations: tuple[Evaluation, ...]
+    findings: Findings | None = None
     expires_at: float = math.inf
 
 
-def assess_ports(
-    stored: Sequence[KnownPort], standing: Sequence[SourceFinding], inputs: Inputs
-) -> PortAssessment:
-    """A finding that is not evaluated stands, as for a port whose state cannot be read."""
+def assess_ports(stored: Sequence[KnownPort], inputs: Inputs) -> PortAssessment:
+    """Judge the ports that have been active in this boot."""
     if inputs.ports is None:
-        return PortAssessment((), tuple(stored), ())
+        return PortAssessment((), tuple(stored))
     exclude = inputs.settings.exclude
     present = {s.key: s for s in inputs.ports.ports if s.port.pci_address not in exclude}
     # Bonding replaces the adapters of one card with a single new one.
@@ -47,42 +45,42 @@ def assess_ports(
             key, port.id, port.pci_address, max(filter(None, rates), default=None)
         )
 
-    ids = {port.id for port in known.values()}
-    evaluations = [
-        Evaluation(found.code, False, part=found.part)
-        for found in standing
-        if found.source == PORTS and found.part not in ids
-    ]
+    found, unchecked = [], set()
     for key, past in known.items():
-        evaluations += _evaluate(past, present.get(key), inputs.now)
-    if expected := inputs.settings.expect.get("infiniband"):
+        for code, is_so, words in _look_at(past, present.get(key), inputs.now):
+            if is_so is None:
+                unchecked.add((code, past.id))
+            elif is_so:
+                found.append(Fault(code, f"{past.id} {words}".strip(), past.id))
+    # A port that was active and is down has a reason of its own.
+    if len(known) < (expected := inputs.settings.expect.get("infiniband", 0)):
         idle = [seen.port.id for key, seen in present.items() if key not in known][:_MOST_NAMED]
-        detail = f"{len(active)} of {expected}" + f"; never active: {', '.join(idle)}" * bool(idle)
-        # One that was active and is down has a reason of its own.
-        evaluations.append(Evaluation("ports_expected", len(known) < expected, detail))
-    calm_at = [at for seen in present.values() if (at := _calm_at(seen)) > inputs.now]
-    ports = tuple(seen.port for seen in inputs.ports.ports)
+        never = f"; never active: {', '.join(idle)}" if idle else ""
+        found.append(Fault("ports_expected", f"{len(active)} of {expected}{never}"))
+    calm_at = (seen.flaps.falls_at(inputs.now, FLAP_WINDOW_SECONDS) for seen in present.values())
     return PortAssessment(
-        ports, tuple(known.values()), tuple(evaluations), min(calm_at, default=math.inf)
+        tuple(seen.port for seen in inputs.ports.ports),
+        tuple(known.values()),
+        Findings(tuple(found), frozenset(unchecked)),
+        min(calm_at, default=math.inf),
     )
 
 
-def _evaluate(past: KnownPort, seen: SeenPort | None, now: float) -> Iterator[Evaluation]:
-    def evaluation(code: str, found: bool, words: str = "") -> Evaluation:
-        return Evaluation(code, found, f"{past.id} {words}".strip(), part=past.id)
-
-    is_flapping = seen is not None and now < _calm_at(seen)
-    if is_flapping or seen is None or seen.is_long_watched:
-        yield evaluation("port_flapping", is_flapping)
+def _look_at(
+    past: KnownPort, seen: SeenPort | None, now: float
+) -> Iterator[tuple[str, bool | None, str]]:
+    """Each code, whether the port has that fault (None if that cannot be told), and a detail."""
     if seen is None:
-        yield evaluation("port_down", True, "has gone")
-    elif (port := seen.port).state is not None:
-        yield evaluation("port_down", not port.is_active, f"is {port.state}, {port.physical_state}")
-        rate, best = port.rate_bits_per_second, past.rate_bits_per_second
-        if rate and best:
-            yield evaluation("port_slow", rate < best, f"has {rate / 1e9:g} of {best / 1e9:g} Gb/s")
-
-
-def _calm_at(seen: SeenPort) -> float:
-    times = seen.flapped_at
-    return times[-FLAPS] + FLAP_WINDOW_SECONDS if len(times) >= FLAPS else -math.inf
+        yield from (("port_down", True, "has gone"), ("port_slow", None, ""))
+        return
+    if seen.flaps.count(now, FLAP_WINDOW_SECONDS) >= FLAPS:
+        yield "port_flapping", True, ""
+    elif not seen.is_long_watched:
+        yield "port_flapping", None, ""
+    port = seen.port
+    is_down = None if port.state is None else not port.is_active
+    yield "port_down", is_down, f"is {port.state}, {port.physical_state}"
+    if (rate := port.rate_bits_per_second) and (best := past.rate_bits_per_second):
+        yield "port_slow", rate < best, f"has {rate / 1e9:g} of {best / 1e9:g} Gb/s"
+    else:
+        yield "port_slow", None, ""

@@ -1,27 +1,23 @@
 """Adding devices, the host and the settings up into the resource map."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from decimal import Decimal
 
-from nodetally.api import AcceleratorGroup, Device, Health, Node, ResourceMap
-from nodetally.api.node import LABEL_PREFIX, TYPE_LABEL, TYPE_PREFIX
-from nodetally.api.quantity import exact, plain
+from nodetally.api import Device, ResourceMap
+from nodetally.api.node import LABEL_PREFIX
+from nodetally.api.quantity import plain
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.visibility import apply_masks
+from nodetally.offers.totals import device_labels, groups_of, totals_of
 from nodetally.settings import Settings
-from nodetally.text import as_label, is_label_value
-from nodetally.verdicts import with_devices
-from nodetally_probes.vendors import masks_in
+from nodetally.text import is_label_value
 
 
 def resource_map(devices: Sequence[Device], inputs: Inputs, cordoned: bool) -> ResourceMap:
     """The node's totals and labels. `allocatable` is the most there could be: see `on_offer`."""
     settings, host = inputs.settings, inputs.host
     listings = [report.listing for report in inputs.reports.values() if report.listing]
-    groups = _groups(devices)
-    counted, _ = _totals(groups)
+    groups = groups_of(devices)
+    counted, _ = totals_of(groups)
     measured = {"CPU": host.cpus, "memory": host.memory_bytes}
     capacity = {name: Decimal(amount) for name, amount in measured.items() if amount is not None}
     capacity |= {name: Decimal(amount) for name, amount in counted.items()}
@@ -50,69 +46,3 @@ def _ceiling(name: str, amount: Decimal | int, settings: Settings) -> int | floa
     """What is left of a resource after its reservation, up to its limit."""
     left = max(amount - settings.reserved.get(name, Decimal(0)), Decimal(0))
     return plain(min(left, settings.limits.get(name, left)))
-
-
-def on_offer(node: Node, environ: Mapping[str, str]) -> Node:
-    """The node with `allocatable` lowered to what its devices can take under these variables.
-
-    The merge ends with this, and a command that has variables of its own applies it again.
-    """
-    devices = apply_masks(node.devices, environ)
-    groups = _groups(devices)
-    _, usable = _totals(groups)
-    allocatable = dict(node.resources.allocatable)
-    for name, most in allocatable.items():
-        if node.resources.cordoned or node.health is Health.UNHEALTHY:
-            allocatable[name] = 0
-        elif name in usable:
-            left = max(usable[name] - exact(node.reserved.get(name, 0)), Decimal(0))
-            allocatable[name] = plain(min(left, exact(most)))
-    resources = replace(node.resources, allocatable=allocatable, accelerators=groups)
-    node = replace(node, resources=resources, masks=(*node.masks, *masks_in(environ)))
-    return with_devices(node, devices)
-
-
-def device_labels(devices: Iterable[Device]) -> dict[str, str]:
-    """Labels for what all of these devices have in common, and for nothing else."""
-    counted = [device for device in devices if device.in_capacity]
-    # A card that died before it gave its name takes no job, so it must not cost the others a label.
-    named = [device for device in counted if device.is_identified]
-    facts: dict[str, set[object]] = {
-        TYPE_LABEL: {device.type for device in named},
-        f"{LABEL_PREFIX}vendor": {device.vendor for device in counted},
-        f"{LABEL_PREFIX}product": {device.product for device in named},
-        f"{LABEL_PREFIX}memory-mib": {d.memory_bytes and d.memory_bytes >> 20 for d in named},
-        f"{LABEL_PREFIX}compute-capability": {device.compute_capability for device in named},
-    }
-    for device in counted:
-        key = f"{LABEL_PREFIX}{device.vendor}.driver-version"
-        facts.setdefault(key, set()).add(device.driver_version)
-    return {
-        key: as_label(str(*values))
-        for key, values in facts.items()
-        if len(values) == 1 and None not in values
-    }
-
-
-def _groups(devices: Iterable[Device]) -> tuple[AcceleratorGroup, ...]:
-    groups: dict[tuple[str, str, str | None, str | None, int | None], list[bool]] = {}
-    for device in devices:
-        if device.in_capacity and device.resource:
-            key = (device.vendor, device.resource, device.type, device.product, device.memory_bytes)
-            groups.setdefault(key, []).append(device.allocatable)
-    return tuple(AcceleratorGroup(*key, len(flags), sum(flags)) for key, flags in groups.items())
-
-
-def _totals(groups: Sequence[AcceleratorGroup]) -> tuple[Counter[str], Counter[str]]:
-    """Capacity and allocatable, before limits. A type is 1 however many devices have it."""
-    counted: Counter[str] = Counter()
-    usable: Counter[str] = Counter()
-    for group in groups:
-        counted[group.resource] += group.capacity
-        usable[group.resource] += group.allocatable
-    for group in groups:
-        if group.type:
-            name = f"{TYPE_PREFIX}{group.type}"
-            counted[name] = 1
-            usable[name] = max(usable[name], min(group.allocatable, 1))
-    return counted, usable

@@ -1,33 +1,35 @@
 """The merge itself: a pure function from the last snapshot and the inputs to the next."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nodetally import rules
 from nodetally.api import Device, Health, Node, Port, ProbeStatus
 from nodetally.api.quantity import plain
+from nodetally.facts.faults import READING
+from nodetally.facts.stored import KnownCard, State
 from nodetally.merge import stored
 from nodetally.merge.cards import Card, Presence
 from nodetally.merge.cordons import apply_cordons, cordons_of, in_force
-from nodetally.merge.devices import devices_of, unknown_accelerator, withhold
+from nodetally.merge.devices import devices_of, unknown_accelerator
 from nodetally.merge.episodes import EpisodeCounter, is_working
 from nodetally.merge.events import EventCounter
 from nodetally.merge.exclusions import exclusion_warnings
+from nodetally.merge.faults import Faults
 from nodetally.merge.findings import siblings_among
 from nodetally.merge.health import assess
 from nodetally.merge.inputs import CardState, Inputs, Snapshot
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.kernel_log import apply_log
-from nodetally.merge.latches import NODE, Latches
-from nodetally.merge.node import standing_findings
+from nodetally.merge.node import node_causes
 from nodetally.merge.ports import assess_ports
 from nodetally.merge.probes import probe_status
-from nodetally.merge.reasons import Cause, apply_rules, reason_for
 from nodetally.merge.remedies import filled, with_remedies
-from nodetally.merge.resources import on_offer, resource_map
+from nodetally.merge.resources import resource_map
+from nodetally.offers.totals import on_offer
 from nodetally.rules.faults import REPEAT_DAYS, REPEATS
-from nodetally.state.records import KnownCard, StandingFinding, State
+from nodetally.rules.reasons import Cause, apply_rules, reason_for, withhold
 from nodetally.verdicts import judged
 from nodetally_probes.api import ProbeState
 from nodetally_probes.vendors import all_vendors
@@ -35,21 +37,15 @@ from nodetally_probes.vendors import all_vendors
 
 def merge(state: State, card_states: Mapping[str, CardState], inputs: Inputs) -> Snapshot:
     """`state` and `card_states` come from the last snapshot; at the start, `state` is from disk."""
-    state = stored.still_valid(state, inputs)
-    state, card_states, cleared = stored.carry_out_clears(state, card_states, inputs)
-    latches, counter = Latches(state.latches), EventCounter(card_states, inputs)
-    state = apply_log(state, latches, counter, inputs)
-    ports = assess_ports(state.ports, state.source_findings, inputs)
-    source_findings = standing_findings(state.source_findings, ports.evaluations, inputs)
-    # By the id of the card; the node's own are under None.
-    reported: defaultdict[str | None, list[Cause]] = defaultdict(list)
-    for found in source_findings:
-        reported[found.device].append(Cause(found.code, found.detail, subject=found.part or None))
-
+    card_states = dict(card_states)
+    state, faults = stored.still_valid(state, inputs)
+    faults.expire(inputs.now)
+    counter = EventCounter(card_states, faults, inputs)
+    state, cleared = stored.carry_out_clears(state, faults, counter, card_states, inputs)
+    state = apply_log(state, faults, counter, inputs)
+    ports = assess_ports(state.ports, inputs)
     episodes = EpisodeCounter(state.episodes, inputs)
-    vendors = _Vendors(inputs, card_states, latches, counter, episodes, reported)
-    for finding in state.findings:
-        vendors.standing[finding.card].append(finding)
+    vendors = _Vendors(inputs, card_states, faults, counter, episodes)
     # The stored cards of a vendor that we lack, such as a broken plug-in's, are kept.
     known = [card for card in state.cards if card.vendor not in inputs.reports]
     for name in inputs.reports:
@@ -57,19 +53,21 @@ def merge(state: State, card_states: Mapping[str, CardState], inputs: Inputs) ->
         known += remembered
         vendors.add(name, cards)
 
-    own = [*reported[None], *latches.causes(NODE, inputs.settings.policy)]
+    own = node_causes(faults, ports.findings, inputs)
     node = _node(vendors.devices, vendors.probes, own, ports.ports, inputs)
+    keys = {card.uuid or card.id for card in known}
     state = replace(
         state,
         cards=tuple(known),
-        latches=latches.all(),
-        findings=tuple(f for card in known for f in vendors.standing.pop(card.uuid or card.id, ())),
-        source_findings=source_findings,
+        # A card that has left for good takes along what was read from it.
+        faults=tuple(f for f in faults.all() if f.source != READING or f.subject in keys),
         ports=ports.known,
-        episodes=episodes.all(),
+        episodes=episodes.all(keys),
     )
     lapses = (inputs.now + mark.until - inputs.epoch for mark in in_force(inputs) if mark.until)
-    expires_at = min([ports.expires_at, episodes.expires_at(), *lapses, *vendors.expiries])
+    expires_at = min(
+        [faults.expires_at(), ports.expires_at, episodes.expires_at(), *lapses, *vendors.expiries]
+    )
     return Snapshot(node, expires_at, state, card_states, tuple(counter.announcements))
 
 
@@ -79,11 +77,9 @@ class _Vendors:
 
     inputs: Inputs
     card_states: dict[str, CardState]
-    latches: Latches
+    faults: Faults
     counter: EventCounter
     episodes: EpisodeCounter
-    reported: Mapping[str | None, Sequence[Cause]]
-    standing: dict[str, list[StandingFinding]] = field(default_factory=lambda: defaultdict(list))
     devices: list[Device] = field(default_factory=list)
     probes: list[ProbeStatus] = field(default_factory=list)
     expiries: list[float] = field(default_factory=list)
@@ -94,9 +90,8 @@ class _Vendors:
         for card in cards:
             # The log names an address. Until the library answers, the card there may be a new one.
             if card.key != card.id and (card.answer or has_answered):
-                self.latches.move(card.id, card.key)
                 self.counter.move(card.id, card.key)
-        self.counter.hear(name, cards, self.latches)
+        self.counter.hear(name, cards)
         self.probes.append(probe := probe_status(name, cards, inputs))
         if probe.state is ProbeState.OK:
             self.expiries.append(report.taken_at + inputs.settings.max_age)
@@ -104,9 +99,8 @@ class _Vendors:
         for card in cards:
             key = card.key
             before = self.card_states.get(key, CardState())
-            found = assess(card, probe, before, self.latches, self.standing[key], siblings, inputs)
-            self.card_states[key], self.standing[key] = found.card_state, list(found.standing)
-            found.causes.extend(self.reported.get(card.id, ()))
+            found = assess(card, probe, before, self.faults, siblings, inputs)
+            self.card_states[key] = found.card_state
             self.expiries.append(found.expires_at)
             devices = list(devices_of(card, vendor, probe, found, inputs))
             # Without its driver, as on its way to a guest, a card has to start working anew.
@@ -116,7 +110,7 @@ class _Vendors:
                 self.card_states[key] = replace(found.card_state, has_worked=has_worked)
             faults = self.episodes.count(key, devices, has_worked and before.has_worked)
             if faults >= REPEATS:
-                found.causes.append(
+                found.causes[""].append(
                     Cause("repeat_faults", f"{faults} faults in {REPEAT_DAYS} days")
                 )
                 devices = list(devices_of(card, vendor, probe, found, inputs))
@@ -155,6 +149,11 @@ def _node(
         if probe.state is not ProbeState.NO_HARDWARE
         for warning in inputs.reports[probe.name].warnings
     )
+    of_sources = (
+        *(status.problem for status in inputs.sources.values() if status.problem),
+        *inputs.host.problems,
+        *inputs.marks.problems,
+    )
     node = Node(
         resources=resources,
         scope=settings.scope,
@@ -162,7 +161,7 @@ def _node(
         reserved={name: plain(amount) for name, amount in settings.reserved.items()},
         devices=final,
         probes=tuple(probes),
-        warnings=(*inputs.warnings, *inputs.marks.problems, *of_workers, *unmatched),
+        warnings=(*inputs.warnings, *of_sources, *of_workers, *unmatched),
         marks=tuple(mark.token for mark in inputs.marks.found),
         cordon_reason="; ".join(cordon.reason for cordon in of_node if cordon.reason),
         cordons=cordons,
@@ -172,6 +171,7 @@ def _node(
         ports=ports,
         checks=tuple(inputs.checks.values()),
         enforce=settings.enforce,
+        sources=dict(sorted(inputs.sources.items())),
     )
     return on_offer(judged(node), inputs.environ)
 

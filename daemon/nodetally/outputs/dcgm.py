@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from nodetally.api import Device, Node
+from nodetally.api.record import MAX_WORKLOADS
 from nodetally.outputs.metrics import Row, Sample
-from nodetally.record.usage import MAX_WORKLOADS
 from nodetally_probes.api import READINGS
 
 # dcgm-exporter renamed `Hostname` in 2026, and dashboards of both ages are about.

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from nodetally.api import Device, Event, Node, RefusedError
 from nodetally.api.quantity import parse_duration
 from nodetally.outputs import selection
-from nodetally.system.clock import timestamp
+from nodetally.times import timestamp
 from nodetally_probes.api.pci import parse_address
 
 _LONGEST_SECONDS = 100 * 365 * 86400

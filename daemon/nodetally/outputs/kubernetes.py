@@ -9,7 +9,7 @@ from enum import StrEnum
 from nodetally.api import Device, Node
 from nodetally.api.node import LABEL_PREFIX, TYPE_PREFIX
 from nodetally.api.quantity import exact
-from nodetally.merge.resources import device_labels
+from nodetally.offers.totals import device_labels
 from nodetally.outputs import selection
 from nodetally.outputs.export import Export
 from nodetally.text import as_label

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodetally.api import Node, ProbeState, Verdict
-from nodetally.merge.resources import on_offer
+from nodetally.offers.totals import on_offer
 
 
 def as_last_known(node: Node, last: Node | None) -> Node | None:

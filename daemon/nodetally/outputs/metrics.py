@@ -20,7 +20,7 @@ from nodetally.api import (
     Verdict,
     Workload,
 )
-from nodetally.record.usage import MAX_WORKLOADS, OTHER
+from nodetally.api.record import MAX_WORKLOADS, OTHER
 from nodetally.rules.xids import FATAL_XIDS
 from nodetally.text import printable
 from nodetally_probes.api import READINGS, Process
@@ -289,6 +289,12 @@ ROWS = (
         "1 for the state in which the site check's last run ended.",
         ("check", "state"),
         lambda node: (((check.name, check.state.value), 1) for check in node.checks),
+    ),
+    Row(
+        "nodetally_source_up",
+        "1 if the last read of the host, the marks, the ports or a site check has ended in time.",
+        ("source",),
+        lambda node: (((name,), not status.problem) for name, status in node.sources.items()),
     ),
     _of_log("up", "1 if the kernel log can be read.", lambda log: log.state is LogState.OK),
     _of_log(

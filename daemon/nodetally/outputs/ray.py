@@ -11,7 +11,7 @@ from enum import StrEnum
 from nodetally.api import Device, Node, RefusedError
 from nodetally.api.node import TYPE_PREFIX
 from nodetally.api.quantity import exact, plain
-from nodetally.merge.resources import device_labels
+from nodetally.offers.totals import device_labels
 from nodetally.outputs import selection
 from nodetally.outputs.export import Export
 from nodetally.outputs.variables import Ids, visibility

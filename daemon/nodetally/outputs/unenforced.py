@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nodetally.api import Device, Health, Node, Verdict
-from nodetally.merge.resources import on_offer
+from nodetally.offers.totals import on_offer
 
 
 def as_enforced(node: Node, instead: Verdict = Verdict.FINE) -> Node:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodetally.api import Event, Node
+from nodetally.facts.marks import Mark, has_expired
 from nodetally.merge.cordons import end_of, targets, terms
 from nodetally.merge.inputs import Inputs
-from nodetally.state.marks import has_expired
-from nodetally.state.records import Mark
 
 _STATES = {"cordon": "cordoned", "pause": "paused", "clear": "cleared"}
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from nodetally import rules
 from nodetally.api import Event, Health, Node, ProbeState, Reason
+from nodetally.facts.stored import History, Record, Recorded, State
 from nodetally.merge.inputs import Inputs, Snapshot
 from nodetally.record.acts import acts
 from nodetally.record.devices import DeviceChanges, told
-from nodetally.state.records import History, Record, Recorded, State
 
 
 def record_changes(

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from nodetally import rules
 from nodetally.api import Device, Event, Health, LogState, Node, ProbeState, Reason, Workload
+from nodetally.api.record import MAX_WORKLOADS
+from nodetally.facts.stored import Recorded
 from nodetally.merge.inputs import Inputs
-from nodetally.record.usage import MAX_WORKLOADS
 from nodetally.rules import Effect
-from nodetally.state.records import Recorded
 
 # While a device has one of these, the absence of another reason proves nothing.
 _WAITING = ("starting", "paused", "stale")
@@ -65,7 +65,7 @@ class DeviceChanges:
         if device.reasons:
             device = self._with_since(device, old)
         if was and was.is_unconfirmed and device.has_reason("starting"):
-            # Its news must wait, or it might be told under another card's serial.
+            # Another card may be in this slot now, so its events wait until it has given its name.
             self.recorded[device.id] = was
             return device
         reasons = [reason for reason in device.reasons if reason.code not in _UNRECORDED]

@@ -6,10 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally.api import Device, Node, Usage, Workload
+from nodetally.api.record import MAX_WORKLOADS, OTHER
 
-# For each device. Each is several metric series.
-MAX_WORKLOADS = 16
-OTHER = Workload("other")
 # A workload that has ended stays so long, so that a scrape sees its last totals.
 _LINGER_SECONDS = 300
 

@@ -1,4 +1,4 @@
-"""The rule table: every reason code, what it costs, its remedy and what clears it.
+"""The rule table: every reason code, what it costs, its remedy and what ends it.
 
 The merge applies it, `[policy]` is checked against it, and docs/health.md is generated from it.
 """
@@ -10,13 +10,14 @@ from nodetally.rules.logged import LOGGED
 from nodetally.rules.node import OF_NODE
 from nodetally.rules.offers import OFFERS
 from nodetally.rules.probes import STATE_CODES, UNASKED
-from nodetally.rules.rule import EVENT_HOLD_INTERVALS, WHEN_CLEARED, Effect, Rule
+from nodetally.rules.rule import EVENT_HOLD_INTERVALS, WHEN_CURED, By, Effect, Rule
 from nodetally.rules.xids import eid_rule, xid_rule
 
 __all__ = [
     "EVENT_HOLD_INTERVALS",
     "RULES",
     "STATE_CODES",
+    "By",
     "Effect",
     "Rule",
     "default_rule",
@@ -36,6 +37,6 @@ def rule_for(code: str, overrides: Mapping[str, str]) -> Rule:
     """The rule in force, given the `[policy]` settings."""
     # A code that another release stored is still a fault.
     rule = default_rule(code) or Rule(
-        Effect.UNHEALTHY, code, "Run `nodetally clear ID`.", WHEN_CLEARED
+        Effect.UNHEALTHY, code, "Run `nodetally clear ID`.", WHEN_CURED
     )
     return rule._replace(effect=Effect[overrides[code].upper()]) if code in overrides else rule

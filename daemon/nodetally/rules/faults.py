@@ -9,8 +9,11 @@ from nodetally.rules.rule import (
     WHEN_CURED,
     WHEN_IT_ANSWERS,
     WHEN_READ,
+    WHEN_REPAIRED,
     Effect,
+    Ending,
     Rule,
+    until_gone,
 )
 
 # Memory is left over if no process holds it, and it is above both of the first two for so long.
@@ -23,19 +26,19 @@ FAULTS: Mapping[str, Rule] = {
         Effect.MISSING,
         "The card has disappeared",
         "Check its seating and power. If it was removed on purpose, run `nodetally clear ID`.",
-        "when it is back, or with `nodetally clear`",
+        Ending("when it is back, or with `nodetally clear`"),
     ),
     "not_listed": Rule(
         Effect.MISSING,
         "The card is on the bus, but the vendor's library does not list it",
         "Look for its address in the kernel log; bind the vendor's driver, or reboot.",
-        "when it is listed",
+        Ending("when it is listed"),
     ),
     "expected": Rule(
         Effect.MISSING,
         "The node has fewer cards than `[expect]` says",
         "Check the cards' seating and power, or correct `[expect]`.",
-        "when the count is met",
+        Ending("when the count is met"),
     ),
     "lost": Rule(
         Effect.UNHEALTHY,
@@ -52,13 +55,13 @@ FAULTS: Mapping[str, Rule] = {
         Effect.UNHEALTHY,
         "The vendor's driver is not bound to the device",
         "Load the driver and bind it to the device.",
-        "when it is bound",
+        until_gone("when it is bound"),
     ),
     "recovering": Rule(
         Effect.UNHEALTHY,
         "The device is back after a fault, and on probation",
         "Wait.",
-        "after `recovery_polls` good polls",
+        Ending("after `recovery_polls` good polls"),
     ),
     "unavailable": Rule(
         Effect.UNHEALTHY, "The driver reports the device as unavailable", RESET, WHEN_READ, True
@@ -71,21 +74,21 @@ FAULTS: Mapping[str, Rule] = {
         Effect.UNHEALTHY,
         "A bad memory row could not be remapped",
         "Replace the card.",
-        WHEN_READ,
+        WHEN_REPAIRED,
         True,
     ),
     "sram_worn": Rule(
         Effect.UNHEALTHY,
         "Its on-chip memory has passed the vendor's limit of uncorrected errors",
         "Replace the card.",
-        WHEN_READ,
+        WHEN_REPAIRED,
         True,
     ),
     "memory_unrepairable": Rule(
         Effect.UNHEALTHY,
         "It has faulty memory that cannot be repaired",
         "Replace the card.",
-        WHEN_READ,
+        WHEN_REPAIRED,
         True,
     ),
     "compute_prohibited": Rule(
@@ -120,18 +123,18 @@ FAULTS: Mapping[str, Rule] = {
         Effect.UNHEALTHY,
         "The device has failed its self-test",
         RESET_AND_TEST,
-        "when it passes, at a reboot, or with `nodetally clear`",
+        Ending("when it passes, at a reboot, or with `nodetally clear`"),
         True,
     ),
     "ecc_single_bit": Rule(
-        Effect.IGNORE, "The device corrected a memory error", "None.", "only counted", True
+        Effect.IGNORE, "The device corrected a memory error", "None.", Ending("only counted"), True
     ),
     "repeat_faults": Rule(
         Effect.DEGRADED,
         "The card keeps failing",
         "Have it repaired or replaced; `nodetally show ID` prints what the vendor will ask for. "
         "To count anew, run `nodetally clear ID --forget`.",
-        f"with fewer than {REPEATS} faults in {REPEAT_DAYS} days, or with `clear --forget`",
+        Ending(f"with fewer than {REPEATS} faults in {REPEAT_DAYS} days, or with `clear --forget`"),
         True,
     ),
     "recovery_advised": Rule(
@@ -196,7 +199,7 @@ FAULTS: Mapping[str, Rule] = {
         Effect.DEGRADED,
         "Under load, the PCIe link runs at a lower generation than card and slot allow",
         "Reseat the card and its riser, and check the slot's generation in the firmware.",
-        "when the link runs at full speed",
+        until_gone("when the link runs at full speed"),
         True,
     ),
     "pcie_narrow": Rule(
@@ -224,14 +227,14 @@ FAULTS: Mapping[str, Rule] = {
         Effect.DEGRADED,
         "Memory is in use, and no process holds it",
         f"Look for a process that cannot end, with `fuser` on the device's files. {RESET}",
-        "when the memory is free, or a process is on the device",
+        until_gone("when the memory is free, or a process is on the device"),
         True,
     ),
     "no_device_file": Rule(
         Effect.DEGRADED,
         "Its driver is bound, but its device file is not there",
         "See the kernel log, and the driver's udev rules.",
-        "when it is there",
+        until_gone("when it is there"),
         True,
     ),
 }

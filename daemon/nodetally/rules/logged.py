@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import WHEN_CURED, WHEN_OVER, Effect, Rule
+from nodetally.rules.rule import WHEN_CURED, WHEN_OVER, Effect, Ending, Rule
 
 _REBOOT = "Reboot the node; if it recurs, check the card's seating, power and cooling."
 
@@ -38,7 +38,11 @@ LOGGED: Mapping[str, Rule] = {
         True,
     ),
     "bad_pages_near_limit": Rule(
-        Effect.IGNORE, "It is near the limit of bad memory pages", "None.", "only counted", True
+        Effect.IGNORE,
+        "It is near the limit of bad memory pages",
+        "None.",
+        Ending("only counted"),
+        True,
     ),
     "driver_error": Rule(
         Effect.NOTE,

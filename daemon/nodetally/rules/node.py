@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import WHEN_CURED, Effect, Rule
+from nodetally.rules.rule import WHEN_CURED, Effect, Rule, until_gone
 
 # A port is flapping once it has come back so many times within so many seconds.
 FLAPS, FLAP_WINDOW_SECONDS = 3, 600
@@ -10,7 +10,7 @@ FLAPS, FLAP_WINDOW_SECONDS = 3, 600
 _CABLE = "Check its cable, its transceiver and the switch."
 _ON_PURPOSE = "If that is on purpose, run `nodetally clear`."
 _SEE_CHECK = "Repair what the check names."
-_WHEN_IT_PASSES = "when the check says otherwise"
+_WHEN_IT_PASSES = until_gone("when the check says otherwise")
 
 OF_NODE: Mapping[str, Rule] = {
     "nvswitch_fatal": Rule(
@@ -24,28 +24,28 @@ OF_NODE: Mapping[str, Rule] = {
         Effect.DEGRADED,
         "A network port that was active is down",
         f"{_CABLE} {_ON_PURPOSE}",
-        "when it is active, at a reboot, or with `nodetally clear`",
+        until_gone("when it is active, at a reboot, or with `nodetally clear`"),
         True,
     ),
     "port_slow": Rule(
         Effect.DEGRADED,
         "A network port is slower than it was",
         f"{_CABLE} {_ON_PURPOSE}",
-        "when it is as fast again, at a reboot, or with `nodetally clear`",
+        until_gone("when it is as fast again, at a reboot, or with `nodetally clear`"),
         True,
     ),
     "port_flapping": Rule(
         Effect.DEGRADED,
         "A network port keeps going down and coming back",
         _CABLE,
-        f"with fewer than {FLAPS} flaps in {FLAP_WINDOW_SECONDS // 60} minutes",
+        until_gone(f"with fewer than {FLAPS} flaps in {FLAP_WINDOW_SECONDS // 60} minutes"),
         True,
     ),
     "ports_expected": Rule(
         Effect.DEGRADED,
         "Fewer network ports are active than `[expect]` says",
         "Check the cables and the subnet manager, or correct `[expect]`.",
-        "when the count is met",
+        until_gone("when the count is met"),
         True,
     ),
     "check_critical": Rule(
@@ -62,7 +62,7 @@ OF_NODE: Mapping[str, Rule] = {
         Effect.NOTE,
         "A site check could not tell",
         "Try it with `nodetally run-checks`, in the service's sandbox.",
-        "when it answers",
+        until_gone("when it answers"),
         True,
     ),
 }

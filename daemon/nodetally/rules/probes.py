@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import WHEN_IT_ANSWERS, Effect, Rule
+from nodetally.rules.rule import WHEN_IT_ANSWERS, Effect, Ending, Rule
 from nodetally_probes.api import ProbeState
 
-_RETRIED = "by itself, once repaired"
+_RETRIED = Ending("by itself, once repaired")
 
 UNASKED: Mapping[str, Rule] = {
-    "starting": Rule(Effect.UNKNOWN, "The device has not been read yet", "Wait.", "once read"),
+    "starting": Rule(
+        Effect.UNKNOWN, "The device has not been read yet", "Wait.", Ending("once read")
+    ),
     "paused": Rule(
-        Effect.UNKNOWN, "Polling is paused", "Run `nodetally resume`.", "when the pause ends"
+        Effect.UNKNOWN,
+        "Polling is paused",
+        "Run `nodetally resume`.",
+        Ending("when the pause ends"),
     ),
     "stale": Rule(
         Effect.UNKNOWN,
         "The last answer is older than `max_age`",
         "Look for a hung driver or an overloaded host.",
-        WHEN_IT_ANSWERS,
+        Ending(WHEN_IT_ANSWERS.words),
     ),
     "no_library": Rule(
         Effect.UNKNOWN,
@@ -70,7 +75,7 @@ UNASKED: Mapping[str, Rule] = {
         Effect.UNKNOWN,
         "Workers are stuck in the driver and cannot be killed, so no more are started",
         "Reboot the node.",
-        "when they end",
+        Ending("when they end"),
     ),
 }
 

@@ -15,6 +15,7 @@ from nodetally.api import CannotTellError, Device, Node, ResourceMap, wire
 from nodetally.api.responses import STARTING, Devices, Events, Fine, Probes
 from nodetally.engine.assembly import MARKS
 from nodetally.engine.engine import Engine
+from nodetally.facts.stored import MAX_EVENTS
 from nodetally.outputs import dcgm, metrics
 from nodetally.outputs.history import select
 from nodetally.server import problems, scheduling
@@ -26,7 +27,6 @@ from nodetally.server.paced import PacedResponse
 from nodetally.server.page import page
 from nodetally.server.problems import documented
 from nodetally.server.watch import MAX_WAIT_SECONDS, Topic, Watchers
-from nodetally.state.records import MAX_EVENTS
 from nodetally.verdicts import gaps
 
 _Wait = Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)]

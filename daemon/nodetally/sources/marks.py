@@ -1,17 +1,17 @@
 """Operators' marks as a source, and the timing of their pauses."""
 
 import asyncio
-import math
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from nodetally.api.sources import SourceStatus
+from nodetally.facts.marks import Mark, Marks
 from nodetally.settings import Settings
+from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.state import marks, pauses
-from nodetally.state.marks import Marks
-from nodetally.state.records import Mark
 from nodetally.system.clock import Clock
-from nodetally.system.threads import DiskCall
 
 # Timers stand still while the host is suspended, and a pause does not.
 _LONGEST_SLEEP_SECONDS = 10
@@ -25,21 +25,26 @@ class MarkSource:
     def __init__(
         self, settings: Settings, clock: Clock, is_owner: Callable[[], bool], publish: Publish
     ) -> None:
-        self._settings = settings
         self._folder = settings.state_folder
         self._clock = clock
         self._is_owner = is_owner
         self._publish = publish
-        self._reading = DiskCall(self._read)
-        self._reading_since = math.inf
-        self._reads_begun = self._reads_ended = 0
+        self._polled = Polled(
+            f"reading {self._folder}",
+            self._read,
+            clock,
+            self._report,
+            interval=settings.interval,
+            deadline=_READ_SECONDS,
+        )
+        self.run = self._polled.run
         self._marks = marks.read(self._folder)
         # The uptime at which each pause ends.
         self._pause_ends: dict[Mark, float] = {}
         self._pauses_changed: set[asyncio.Event] = set()
         self._watchers: list[Callable[[], None]] = []
         self._tokens: set[str] = set()
-        self._report(self._marks)
+        self._report(SourceStatus(), self._marks)
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Call back whenever a mark has come or gone."""
@@ -47,26 +52,9 @@ class MarkSource:
 
     async def poll(self) -> None:
         """Report the marks as of now; while the disk blocks, as they last were."""
-        # A read that is under way may have listed the folder before the caller's mark was there.
-        wanted = self._reads_begun + 1
-        problem = None
-        try:
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_READ_SECONDS):
-                while self._reads_ended < wanted and not self._has_taken(_READ_SECONDS):
-                    await self._reading.start()
-        except TimeoutError:
-            pass
-        except OSError as error:
-            problem = f"{self._folder} cannot be read: {error.strerror}"
-        if self._has_taken(self._settings.deadline):
-            problem = f"reading {self._folder} blocks"
-        self._report(replace(self._marks, problems=(problem,)) if problem else self._marks)
-
-    async def run(self) -> None:
-        """Read until cancelled."""
-        while True:
-            await self._clock.sleep(self._settings.interval)
-            await self.poll()
+                await self._polled.poll()
 
     def pause_left(self) -> float:
         """Seconds until polling resumes; 0 if it is not paused."""
@@ -86,18 +74,14 @@ class MarkSource:
         finally:
             self._pauses_changed.remove(changed)
 
-    def _has_taken(self, seconds: float) -> bool:
-        return self._clock.now() >= self._reading_since + seconds
-
-    def _read(self) -> None:
-        self._reading_since = self._clock.now()
-        self._reads_begun += 1
-        seen, self._marks = self._marks, marks.read(self._folder, self._marks)
+    def _read(self) -> Marks:
+        found = marks.read(self._folder, self._marks)
         if self._is_owner():
-            marks.tidy(self._folder, seen, self._clock.wall().timestamp())
-        self._reading_since, self._reads_ended = math.inf, self._reads_begun
+            marks.tidy(self._folder, self._marks, self._clock.wall().timestamp())
+        return found
 
-    def _report(self, found: Marks) -> None:
+    def _report(self, status: SourceStatus, found: Marks | None = None) -> None:
+        self._marks = found = found or self._marks
         known = self._pause_ends
         self._pause_ends = {
             mark: known[mark] if mark in known else pauses.end_of(mark, self._clock)
@@ -109,7 +93,7 @@ class MarkSource:
         ended = (
             mark.token for mark, end in self._pause_ends.items() if end <= self._clock.uptime()
         )
-        self._publish(replace(found, ended_pauses=frozenset(ended)))
+        self._publish(status, replace(found, ended_pauses=frozenset(ended)))
         if found.files.keys() != self._tokens:
             self._tokens = set(found.files)
             for callback in self._watchers:

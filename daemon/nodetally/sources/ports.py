@@ -1,17 +1,15 @@
-"""InfiniBand and RoCE ports as a source, read from sysfs on a thread."""
+"""InfiniBand and RoCE ports, read from sysfs."""
 
-import asyncio
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from nodetally.api import Port
+from nodetally.facts.ports import PortScan, SeenPort
+from nodetally.flaps import Flaps
 from nodetally.rules.node import FLAP_WINDOW_SECONDS, FLAPS
 from nodetally.settings import Settings
 from nodetally.system.clock import Clock
-from nodetally.system.threads import in_thread
 from nodetally_probes.api.pci import parse_address
 from nodetally_probes.linux.sysfs import link_name, list_names, numeric_order, read_int, read_text
 
@@ -20,28 +18,8 @@ _VIRTUAL = ("device/physfn", "device/sfnum")
 _RATE = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?) Gb/sec")
 
 
-class SeenPort(NamedTuple):
-    """A port as it is now."""
-
-    # See `KnownPort.key`.
-    key: str
-    port: Port
-    # Its last flaps, on the monotonic clock.
-    flapped_at: tuple[float, ...] = ()
-    # Whether it has been watched for so long that no flaps mean that it is calm.
-    is_long_watched: bool = True
-
-
-@dataclass(frozen=True)
-class PortReport:
-    """Every port, and what went wrong if they are those of an earlier scan."""
-
-    ports: tuple[SeenPort, ...] = ()
-    problems: tuple[str, ...] = ()
-
-
 @dataclass
-class _Flaps:
+class _Returns:
     """One port's returns to the active state."""
 
     was_active: bool = True
@@ -50,7 +28,7 @@ class _Flaps:
     # On a port that firmware owns, each read of that count fails and is logged by the kernel.
     has_counter: bool = True
     total: int = 0
-    times: list[float] = field(default_factory=list)
+    recent: Flaps = field(default_factory=Flaps)
 
     def note_active(self, folder: str, now: float) -> None:
         downed = read_int(f"{folder}/counters/link_downed") if self.has_counter else None
@@ -58,55 +36,34 @@ class _Flaps:
         counted = 0 if downed is None or self.downed is None else downed - self.downed
         new = max(counted, not self.was_active)
         self.total += new
-        self.times = [*self.times, *[now] * min(new, FLAPS)][-FLAPS:]
+        for _ in range(min(new, FLAPS)):
+            self.recent = self.recent.failing(now).working(now)
         self.was_active, self.downed, self.has_counter = True, downed, downed is not None
 
 
-class PortSource:
-    """Scans once in each interval. While a scan blocks, no second one is started."""
+class PortScanner:
+    """Scans the ports again and again, and counts their flaps."""
 
-    def __init__(
-        self, settings: Settings, clock: Clock, publish: Callable[[PortReport], None]
-    ) -> None:
-        self._settings = settings
-        self._folder = settings.host_root / "sys/class/infiniband"
-        self._clock = clock
-        self._publish = publish
-        self._pending: asyncio.Future[tuple[SeenPort, ...]] | None = None
-        self._last: PortReport | None = None
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self._settings, self._clock = settings, clock
         self._started_at = clock.now()
         # Of the ports that have been active.
-        self._flaps: dict[str, _Flaps] = {}
+        self._flaps: dict[str, _Returns] = {}
+        self.folder = settings.host_root / "sys/class/infiniband"
 
-    async def poll(self) -> None:
-        """Scan, or keep the last facts and say why."""
-        if self._pending is None or self._pending.done():
-            self._pending = in_thread(self._scan)
-        await asyncio.wait([scan := self._pending], timeout=self._settings.deadline)
-        if scan.done() and not isinstance(scan.exception(), OSError):
-            self._publish(report := PortReport(scan.result()))
-            self._last = report
-        elif self._last:
-            cause = f"fails: {scan.exception()}" if scan.done() else "blocks"
-            self._publish(replace(self._last, problems=(f"reading {self._folder} {cause}",)))
-
-    async def run(self) -> None:
-        """Scan until cancelled."""
-        while True:
-            await self.poll()
-            await self._clock.sleep(self._settings.interval)
-
-    def _scan(self) -> tuple[SeenPort, ...]:
-        return tuple(
+    def scan(self) -> PortScan:
+        """This blocks if sysfs does."""
+        ports = (
             self._read(adapter, number)
-            for adapter in sorted(list_names(self._folder), key=numeric_order)
-            if not any(os.path.lexists(f"{self._folder}/{adapter}/{sign}") for sign in _VIRTUAL)
-            for number in list_names(f"{self._folder}/{adapter}/ports")
+            for adapter in sorted(list_names(self.folder), key=numeric_order)
+            if not any(os.path.lexists(f"{self.folder}/{adapter}/{sign}") for sign in _VIRTUAL)
+            for number in list_names(f"{self.folder}/{adapter}/ports")
         )
+        return PortScan(tuple(ports))
 
     def _read(self, adapter: str, number: str) -> SeenPort:
-        folder = f"{self._folder}/{adapter}/ports/{number}"
-        address = parse_address(link_name(f"{self._folder}/{adapter}/device") or "")
+        folder = f"{self.folder}/{adapter}/ports/{number}"
+        address = parse_address(link_name(f"{self.folder}/{adapter}/device") or "")
         key = f"{address or adapter}/{number}"
         port = Port(
             id=f"{adapter}/{number}",
@@ -119,14 +76,14 @@ class PortSource:
             # A port that is down shows a rate too, which means nothing.
             rate = _RATE.match(read_text(f"{folder}/rate") or "")
             port = replace(port, rate_bits_per_second=round(float(rate[1]) * 1e9) if rate else None)
-            flaps = self._flaps.setdefault(key, _Flaps())
+            flaps = self._flaps.setdefault(key, _Returns())
             if address not in self._settings.exclude:
                 flaps.note_active(folder, self._clock.now())
         elif port.state and key in self._flaps:
             self._flaps[key].was_active = False
-        flaps = self._flaps.get(key) or _Flaps()
+        flaps = self._flaps.get(key) or _Returns()
         is_long_watched = self._clock.now() >= self._started_at + FLAP_WINDOW_SECONDS
-        return SeenPort(key, replace(port, flaps=flaps.total), tuple(flaps.times), is_long_watched)
+        return SeenPort(key, replace(port, flaps=flaps.total), flaps.recent, is_long_watched)
 
 
 def _word(file: str) -> str | None:

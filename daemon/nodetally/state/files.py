@@ -8,9 +8,11 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from nodetally.api import wire
-from nodetally.state.records import FORMAT, History
+from nodetally.facts.stored import History, State
+from nodetally.state.layout import from_format_1, to_format_1
 from nodetally.system.files import replace_file
 
+FORMAT = 1
 _T = TypeVar("_T")
 _MAX_BYTES = 16 << 20
 
@@ -28,19 +30,22 @@ def read_record(path: Path | str, shape: type[_T]) -> _T:
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         content = file.read(_MAX_BYTES) or b""
     try:
-        version = json.loads(content)["format"]
-        if version > FORMAT:
+        data = json.loads(content)
+        if (version := data["format"]) > FORMAT:
             raise NewerFormatError(f"it has format {version}, and this release knows {FORMAT}")
-        return wire.parse(content, shape)
+        return wire.parse(
+            json.dumps(from_format_1(data)).encode() if shape is State else content, shape
+        )
     except ValidationError as error:
         raise CorruptError(f"{error.error_count()} field(s) are wrong") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise CorruptError("it is not JSON with a format number") from None
 
 
 def write_record(path: Path, record: object, *, flush: bool = True) -> None:
     """Raises OSError, and then the old file is still whole."""
-    content = {"format": FORMAT, **wire.as_data(record)}
+    data = wire.as_data(record)
+    content = {"format": FORMAT, **(to_format_1(data) if isinstance(record, State) else data)}
     # Indenting takes json's slow path, which for a full history would delay the news of a fault.
     indent = None if isinstance(record, History) else 1
     replace_file(path, json.dumps(content, indent=indent) + "\n", flush=flush)

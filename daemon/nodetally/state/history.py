@@ -7,8 +7,8 @@ from enum import IntEnum
 from nodetally import rules
 from nodetally.api import Event, Health
 from nodetally.api.node import FAILED_STATES
+from nodetally.facts.stored import MAX_EVENTS, History
 from nodetally.rules import Effect
-from nodetally.state.records import MAX_EVENTS, History
 
 # So many of each kind are kept, however many graver ones there are.
 _RESERVE = 100

@@ -4,42 +4,18 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from nodetally.facts.marks import Mark, Marks, Receipt, has_expired
 from nodetally.state.files import CorruptError, NewerFormatError, read_record, write_record
-from nodetally.state.records import Mark, Receipt
-from nodetally.system.clock import epoch_timestamp
 from nodetally.system.files import remove_drafts
+from nodetally.times import epoch_timestamp
 
 _NODE = "node"
 _LIFTED = "lifted"
 _TIDY_AFTER_SECONDS = 600
-
-
-@dataclass(frozen=True)
-class Marks:
-    """The marks in a folder, and what was wrong with the others."""
-
-    found: tuple[Mark, ...] = ()
-    problems: tuple[str, ...] = ()
-    # File names by token.
-    files: dict[str, str] = field(default_factory=dict)
-    # When each file was written, by its name.
-    times: dict[str, str] = field(default_factory=dict)
-    # By the name of the file.
-    receipts: dict[str, Receipt] = field(default_factory=dict)
-    # The tokens of the pauses whose time is up. Only the daemon, which times them, fills this in.
-    ended_pauses: frozenset[str] = frozenset()
-
-    def time_of(self, mark: Mark) -> str | None:
-        """When a mark was made."""
-        return self.times.get(self.files.get(mark.token, ""))
-
-    def of(self, action: str) -> list[Mark]:
-        """The marks of one kind."""
-        return [mark for mark in self.found if mark.action == action]
 
 
 def path_of(folder: Path, mark: Mark) -> Path:
@@ -84,11 +60,6 @@ def tidy(folder: Path, seen: Marks, now: float) -> None:
         for name in seen.receipts:
             if (folder / name).stat().st_mtime < long_ago:
                 (folder / name).unlink()
-
-
-def has_expired(mark: Mark, now: float) -> bool:
-    """Whether a cordon's time is up. It outlasts a reboot, so it goes by the wall clock."""
-    return mark.action == "cordon" and mark.until is not None and mark.until <= now
 
 
 def read(folder: Path, last: Marks | None = None) -> Marks:

@@ -1,6 +1,6 @@
 """Timing a pause on the clock that counts from the boot, which no one can set."""
 
-from nodetally.state.records import Mark
+from nodetally.facts.marks import Mark
 from nodetally.system.clock import Clock
 from nodetally_probes.linux.sysfs import read_text
 

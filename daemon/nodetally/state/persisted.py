@@ -33,11 +33,10 @@ class Persisted(Generic[_T]):
 
     def update(self, record: _T) -> None:
         """Remember a record and write it. Only a disk that blocks or fails is not waited for."""
-        if record != self.record:
-            self.record = record
-            if self._loaded.writable:
-                self._writing.run()
-                self._changed.set()
+        has_changed, self.record = record != self.record, record
+        if has_changed and self._loaded.writable:
+            self._writing.run()
+            self._changed.set()
 
     async def take_over(self, combine: Callable[[_T, _T, _T], _T]) -> None:
         """Become the owner. `combine` gets the record as first loaded, as stored now, and ours."""

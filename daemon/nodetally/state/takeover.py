@@ -7,28 +7,26 @@ from collections import Counter
 from dataclasses import replace
 
 from nodetally.api import Event
+from nodetally.facts.stored import History, State
 from nodetally.state.history import extended
-from nodetally.state.records import History, State
 
 
 def combine_states(base: State, theirs: State, ours: State) -> State:
-    """Our state, with the latches and the cards that only they came to know."""
+    """Our state, with the faults and the cards that only they came to know."""
     here, there = ours.machine, theirs.machine
     if not (here and there and here.is_same(there) and here.boot_id == there.boot_id):
         return ours
-    latches = {(latch.card, latch.code): latch for latch in ours.latches}
-    for latch in theirs.latches:
-        if latch not in base.latches:
-            latches.setdefault((latch.card, latch.code), latch)
+    seen = {(fault.subject, fault.key) for fault in ours.faults}
+    faults = (f for f in theirs.faults if f not in base.faults and (f.subject, f.key) not in seen)
     known = {name for card in (*base.cards, *ours.cards) for name in (card.id, card.uuid) if name}
     cards = (card for card in theirs.cards if known.isdisjoint((card.id, card.uuid)))
     # The longer count of each card.
-    episodes = sorted((*theirs.episodes, *ours.episodes), key=lambda own: len(own.began))
+    episodes = [*theirs.episodes.items(), *ours.episodes.items()]
     return replace(
         ours,
-        latches=tuple(latches.values()),
+        faults=(*ours.faults, *faults),
         cards=(*ours.cards, *cards),
-        episodes=tuple({own.card: own for own in episodes}.values()),
+        episodes=dict(sorted(episodes, key=lambda entry: len(entry[1].began))),
     )
 
 

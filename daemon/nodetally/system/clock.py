@@ -34,13 +34,3 @@ class Clock:
             await alarm.wait()
         finally:
             cancel()
-
-
-def timestamp(moment: datetime) -> str:
-    """RFC 3339, in UTC, to the millisecond."""
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def epoch_timestamp(seconds: float) -> str:
-    """Likewise, for a stored time. That may lie beyond the year 9999, which no datetime holds."""
-    return timestamp(datetime.fromtimestamp(seconds if 0 <= seconds < 2**37 else 2**37, UTC))

@@ -19,11 +19,6 @@ def is_listening() -> bool:
     return "NOTIFY_SOCKET" in os.environ
 
 
-def child_environment() -> dict[str, str]:
-    """Our variables for a child process. Only the daemon may speak to systemd."""
-    return {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
-
-
 def watchdog_seconds() -> float | None:
     """The longest that systemd waits for `WATCHDOG=1`; None if it does not."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")

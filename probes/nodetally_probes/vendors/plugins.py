@@ -3,8 +3,6 @@
 import contextlib
 import os
 import re
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Collection, Sequence
@@ -14,6 +12,7 @@ from importlib.metadata import EntryPoint, entry_points
 from nodetally_probes import launch
 from nodetally_probes.api import Model, Vendor
 from nodetally_probes.api.report import MAX_SLOTS
+from nodetally_probes.linux.children import Child
 
 GROUP = "nodetally.probes"
 _IMPORT_SECONDS = 5
@@ -65,23 +64,15 @@ def _try_importing(entries: Sequence[EntryPoint]) -> dict[str, str]:
     for name in {entry.name for entry in entries}:
         # That we cannot start a process is no reason to lose a plug-in's devices.
         with contextlib.suppress(OSError):
-            trials[name] = subprocess.Popen(
-                [*launch.COMMAND, "--import", name],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=launch.with_import_path(os.environ),
-                start_new_session=True,
-            )
+            command = [*launch.COMMAND, "--import", name]
+            trials[name] = Child(command, launch.with_import_path(os.environ))
     give_up = time.monotonic() + _IMPORT_SECONDS
     for name, trial in trials.items():
-        try:
-            status = trial.wait(max(give_up - time.monotonic(), 0))
-            if status != launch.SURVIVED and (status == 0 or launch.is_crash(status)):
-                dangers[name] = f"importing it ends the process with status {status}"
-        except subprocess.TimeoutExpired:
-            os.killpg(trial.pid, signal.SIGKILL)
+        if (status := trial.wait(give_up - time.monotonic())) is None:
+            trial.kill()
             dangers[name] = f"importing it takes more than {_IMPORT_SECONDS}s"
+        elif status != launch.SURVIVED and (status == 0 or launch.is_crash(status)):
+            dangers[name] = f"importing it ends the process with status {status}"
     return dangers
 
 

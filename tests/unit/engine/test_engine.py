@@ -5,16 +5,19 @@ import asyncio
 import pytest
 
 from nodetally.api import Health
+from nodetally.facts.faults import Fault, Findings
+from nodetally.facts.vendors import VendorReport
 from nodetally.outputs.check import Status, check_node
-from nodetally.sources.source import Evaluation, Findings
-from nodetally.sources.workers.report import VendorReport
-from rig.engine import ADDRESS, Bench
+from rig.engine import Bench
 
 pytestmark = pytest.mark.anyio
 
 
-def evaluated(found, device=None):
-    return Findings((Evaluation("link_down", found, "port 1", device),))
+PORT_DOWN = Findings((Fault("port_down", "it has gone", "port 1"),))
+
+
+def codes(bench):
+    return [reason.code for reason in bench.node.reasons]
 
 
 async def test_a_follower_hears_of_data_going_stale_though_nobody_reads(tmp_path):
@@ -75,21 +78,22 @@ async def test_a_follower_that_fails_is_a_warning_until_it_has_run_calmly(tmp_pa
 async def test_a_source_that_fails_restarts_alone_and_its_findings_stand(tmp_path):
     bench = Bench(tmp_path, interval=5)
     async with bench.running():
-        bench.extra.publish(evaluated(True, ADDRESS))
+        bench.extra.publish(PORT_DOWN)
         bench.extra.errors.put_nowait(KeyError("port"))
         await bench.clock.advance(5)
         assert (bench.extra.starts, bench.nvidia.starts) == (2, 1)
         assert "the source extra has failed" in bench.node.warnings[0]
-        assert bench.codes == ["link_down"]
+        assert codes(bench) == ["port_down"]
 
 
 async def test_a_finding_clears_only_when_it_is_evaluated_even_after_a_restart(tmp_path):
-    Bench(tmp_path).extra.publish(evaluated(True, ADDRESS))
+    Bench(tmp_path).extra.publish(PORT_DOWN)
     bench = Bench(tmp_path)
+    assert codes(bench) == ["port_down"]
+    bench.extra.publish(Findings(unchecked=frozenset({("port_down", "port 1")})))
+    assert codes(bench) == ["port_down"]
     bench.extra.publish(Findings())
-    assert bench.codes == ["link_down"]
-    bench.extra.publish(evaluated(False, ADDRESS))
-    assert bench.codes == []
+    assert codes(bench) == []
 
 
 @pytest.mark.parametrize(
@@ -100,10 +104,10 @@ async def test_a_finding_clears_only_when_it_is_evaluated_even_after_a_restart(t
     ],
 )
 async def test_a_fault_of_the_node_itself(tmp_path, effect, offered, status):
-    bench = Bench(tmp_path, policy={"link_down": effect})
-    bench.extra.publish(evaluated(True))
+    bench = Bench(tmp_path, policy={"port_down": effect})
+    bench.extra.publish(PORT_DOWN)
     node = bench.node
-    assert (node.health, [reason.code for reason in node.reasons]) == (effect, ["link_down"])
+    assert (node.health, [reason.code for reason in node.reasons]) == (effect, ["port_down"])
     assert node.devices[0].health is Health.HEALTHY
     assert offered.items() <= node.resources.allocatable.items()
     assert check_node(node).status is status

@@ -6,13 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nodetally.api import Health
+from nodetally.facts.host import HostFacts, Machine
+from nodetally.facts.stored import State
+from nodetally.facts.vendors import Answer, VendorReport
 from nodetally.merge.inputs import Inputs
 from nodetally.merge.snapshot import merge
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts
-from nodetally.sources.workers.report import Answer, VendorReport
-from nodetally.state.machine import Machine
-from nodetally.state.records import State
 from nodetally_probes.api import (
     Condition,
     DeviceReport,

@@ -4,14 +4,13 @@ import cProfile
 import pstats
 from decimal import Decimal
 
+from nodetally.facts.host import HostFacts, Machine
+from nodetally.facts.marks import Mark, Marks
+from nodetally.facts.stored import State
+from nodetally.facts.vendors import Answer, VendorReport
 from nodetally.merge.inputs import Inputs
 from nodetally.merge.snapshot import merge
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts
-from nodetally.sources.workers.report import Answer, VendorReport
-from nodetally.state.machine import Machine
-from nodetally.state.marks import Marks
-from nodetally.state.records import Mark, State
 from nodetally_probes.api import DeviceReport, Identity, Listing, ProbeState
 from nodetally_probes.api.pci import Function
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from nodetally.api import Device, Health
 from nodetally.api.node import with_partition
-from nodetally.merge.visibility import apply_masks
+from nodetally.offers.masks import apply_masks
 
 
 def gpu(id, **more):

@@ -3,8 +3,8 @@
 import pytest
 
 from nodetally.api import Event
+from nodetally.facts.stored import MAX_EVENTS, History
 from nodetally.state.history import extended
-from nodetally.state.records import MAX_EVENTS, History
 from nodetally_probes.api import Condition, Finding, Process
 from rig.engine import Bench
 

@@ -5,13 +5,13 @@ import math
 import os
 import secrets
 import signal
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from nodetally.api import RefusedError
+from nodetally_probes.linux.children import Child
 from nodetally_probes.linux.sysfs import list_names, read_text
 
 # A Ray that knows this variable drains its node at SIGTERM, and kills the tasks after so many
@@ -52,17 +52,14 @@ class Launcher:
         """`ray` is the user's command. Raises RefusedError."""
         self._ray, self._is_head, self._mark = ray, is_head, secrets.token_hex(16)
         self._raylet: Raylet | None = None
-        self._request: subprocess.Popen[bytes] | None = None
+        self._request: Child | None = None
         self._requested_at = -math.inf
         self.started_at = time.monotonic()
         drain_seconds = 0 if is_head else _YEAR_SECONDS
         try:
-            self._process = subprocess.Popen(
-                [*command, "--block"],
-                stdin=subprocess.DEVNULL,
-                env={**env, _DRAIN_VARIABLE: str(drain_seconds), _MARK_VARIABLE: self._mark},
-                start_new_session=True,
-            )
+            variables = {**env, _DRAIN_VARIABLE: str(drain_seconds), _MARK_VARIABLE: self._mark}
+            # What Ray prints is for our user.
+            self._process = Child([*command, "--block"], variables, stdout=None, stderr=None)
         except OSError as error:
             raise RefusedError(f"{command[0]} cannot be run: {error.strerror}") from None
 
@@ -82,7 +79,7 @@ class Launcher:
         raylet = self.raylet
         # A head that has lost its raylet still holds the cluster's state.
         has_left = raylet and not self._is_head and not self._member(raylet.pid)
-        return self._has_exited() or bool(has_left)
+        return self._process.has_exited or bool(has_left)
 
     def signal_drain(self) -> None:
         """Begin a drain at once, where this Ray can. An older one would kill its tasks."""
@@ -97,7 +94,7 @@ class Launcher:
         Ray refuses the second kind while the node is busy. Only the node's end shows a success.
         """
         now, raylet = time.monotonic(), self.raylet
-        is_under_way = self._request and self._request.poll() is None
+        is_under_way = self._request and self._request.status is None
         if raylet and now >= self._requested_at + (_REQUEST_SECONDS if is_under_way else every):
             self.cancel_request()
             flags = {
@@ -109,16 +106,14 @@ class Launcher:
             }
             command = [self._ray, "drain-node", *(f"--{k}={v}" for k, v in flags.items())]
             with contextlib.suppress(OSError):
-                self._request = subprocess.Popen(
-                    command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-                )
+                self._request = Child(command, os.environ)
             self._requested_at = now
 
     def cancel_request(self) -> None:
         """End a request that is under way, so that the next is made at once."""
         if self._request:
             self._request.kill()
-            self._request.wait()
+            self._request.wait(_EXIT_SECONDS)
         self._request, self._requested_at = None, -math.inf
 
     def end(self) -> int | None:
@@ -129,9 +124,9 @@ class Launcher:
             _send(raylet.pid, signal.SIGTERM)
             _wait(lambda: not self._member(raylet.pid))
         self._terminate()
-        _wait(self._has_exited)
+        _wait(lambda: self._process.has_exited)
         _wait(lambda: not [_send(pid, signal.SIGKILL) for pid in _pids() if self._has_started(pid)])
-        return self._process.poll()
+        return self._process.status
 
     def _terminate(self) -> None:
         launcher = self._raylet and self._member(self._raylet.parent)
@@ -142,10 +137,6 @@ class Launcher:
             return True
         variables = (read_text(f"/proc/{pid}/environ") or "").split("\0")
         return f"{_MARK_VARIABLE}={self._mark}" in variables
-
-    def _has_exited(self) -> bool:
-        # It is not reaped yet, so no other process can come to have its id or its session's.
-        return bool(os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
 
     def _members(self) -> Iterator[tuple[int, int]]:
         return filter(None, map(self._member, _pids()))

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally.api import CannotTellError, Device, Node, Reason, RefusedError, Verdict
+from nodetally.flaps import Flaps
 from nodetally.outputs.ray import RayNode
 from nodetally.verdicts import judge_node_itself
 
@@ -51,35 +52,29 @@ def _of_devices(node: Node, running: RayNode) -> Iterator[Departure]:
             yield Departure(Verdict.HELD, f"{given.id} has another index now")
 
 
-@dataclass
-class _Faults:
-    count: int = 0
-    # Infinite while the fault lasts.
-    good_since: float = -math.inf
-
-
 class Planner:
     """Plans the next node, and keeps a device that fails again and again out of it."""
 
     def __init__(self, plan: Callable[[Node], RayNode], theirs: RayNode) -> None:
         """`theirs` holds the resources and labels among the user's arguments."""
         self._plan, self._theirs = plan, theirs
-        self._faults: dict[str, _Faults] = {}
+        self._faults: dict[str, Flaps] = {}
 
     def observe(self, node: Node, now: float) -> None:
         """Count each device's own faults."""
         for device in node.devices:
-            faults = self._faults.setdefault(device.id, _Faults())
-            if device.own_fault and faults.good_since < math.inf:
-                is_forgotten = now - faults.good_since > 2 * _HOLD_SECONDS[-1]
-                faults.count, faults.good_since = 1 if is_forgotten else faults.count + 1, math.inf
+            faults = self._faults.get(device.id, Flaps())
+            if faults.has_been_good(now, 2 * _HOLD_SECONDS[-1]):
+                faults = Flaps()
+            if device.own_fault:
+                self._faults[device.id] = faults.failing(now)
             elif device.allocatable:
-                faults.good_since = min(faults.good_since, now)
+                self._faults[device.id] = faults.working(now)
 
     def plan(self, node: Node, now: float) -> RayNode:
         """Raises CannotTellError or RefusedError."""
         devices = tuple(self._held_back(device, now) for device in node.devices)
-        # A failed driver is no doubt: its devices are out, and another vendor's may join.
+        # The devices of a failed driver are known to be out, so another vendor's may join.
         probes = tuple(probe for probe in node.probes if not probe.has_failed)
         # The user's count of devices acts as a limit, so the rest are not the Ray node's concern.
         counts, allocatable = self._their_counts(node), node.resources.allocatable
@@ -108,9 +103,10 @@ class Planner:
         return {k: math.ceil(v) for k, v in self._theirs.resources.items() if k in names}
 
     def _held_back(self, device: Device, now: float) -> Device:
-        faults = self._faults.get(device.id, _Faults())
-        seconds = _HOLD_SECONDS[min(max(faults.count, 1), len(_HOLD_SECONDS)) - 1]
-        if not device.allocatable or now >= faults.good_since + seconds:
+        faults = self._faults.get(device.id, Flaps())
+        count = len(faults.began)
+        seconds = _HOLD_SECONDS[min(max(count, 1), len(_HOLD_SECONDS)) - 1]
+        if not device.allocatable or faults.has_been_good(now, seconds):
             return device
-        message = f"it has failed {faults.count} times, and must stay good for {seconds}s"
+        message = f"it has failed {count} times, and must stay good for {seconds}s"
         return replace(device, allocatable=False, reasons=(Reason("flapping", message, ""),))

@@ -5,16 +5,14 @@ import os
 import re
 import selectors
 import shutil
-import subprocess
-import threading
 import time
+from subprocess import PIPE
 from typing import NamedTuple
 
 from nodetally.api import CheckState
 from nodetally.settings.schema import SiteCheck
-from nodetally.system.sessions import kill_session
-from nodetally.system.systemd import child_environment
 from nodetally.text import printable
+from nodetally_probes.linux.children import Child
 
 _STATES = {0: CheckState.OK, 1: CheckState.WARNING, 2: CheckState.CRITICAL}
 _UNKNOWN_STATUS = 3
@@ -68,73 +66,57 @@ def obstacle(check: SiteCheck) -> str | None:
     return None
 
 
-class Run:
-    """One run. `wait` blocks, and so belongs on a thread."""
+class Runner:
+    """Runs one check's command, one run at a time."""
 
     def __init__(self, check: SiteCheck) -> None:
         self._check = check
-        self._lock = threading.Lock()
-        self._session: int | None = None
-        self._is_over = False
+        self._child: Child | None = None
 
-    def wait(self) -> Outcome:
-        """Run the command. This returns only once its process has gone, however long that takes."""
+    def run(self) -> Outcome:
+        """This returns only once the process has gone, which on a dead mount may be never."""
+        # An interpreter's complaint is recognised in English only.
+        env = {**os.environ, "LANGUAGE": "en"}
         try:
-            process = subprocess.Popen(
-                self._check.command,
-                bufsize=0,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                # An interpreter's complaint is recognised in English only.
-                env=child_environment() | {"LANGUAGE": "en"},
-                start_new_session=True,
-            )
+            self._child = child = Child(self._check.command, env, stdout=PIPE, stderr=PIPE)
         except OSError as error:
             cause = obstacle(self._check) or f"{self._check.command[0]}: {error.strerror}"
             return Outcome(CheckState.UNKNOWN, f"it cannot be run: {cause}")
-        self._session = process.pid
-        with process:
+        assert child.stdout and child.stderr
+        with child.stdout as output, child.stderr as errors:
             try:
-                output = self._collect(process)
+                texts = self._collect(child, output.fileno(), errors.fileno())
             finally:
-                self.kill()
-        return self.timed_out if output is None else _outcome(process.returncode, *output)
-
-    @property
-    def timed_out(self) -> Outcome:
-        """The outcome of a run that has taken too long."""
-        return Outcome(CheckState.UNKNOWN, f"no answer within {self._check.timeout:g}s")
+                child.kill()
+        while (status := child.status) is None:
+            time.sleep(_STEP_SECONDS)
+        if texts is None:
+            return Outcome(CheckState.UNKNOWN, f"no answer within {self._check.timeout:g}s")
+        return _outcome(status, *texts)
 
     def kill(self) -> None:
-        """End the command and whatever it has started."""
-        # The first call comes before the process is reaped, so the session's id is still its own.
-        with self._lock:
-            session, self._session, self._is_over = self._session, None, True
-            if session:
-                kill_session(session)
+        """End the run that is under way, and whatever it has started."""
+        if self._child:
+            self._child.kill()
 
-    def _collect(self, process: subprocess.Popen[bytes]) -> list[bytes] | None:
-        """The start of both outputs. A child may keep them open, so only the exit ends the wait."""
-        assert process.stdout and process.stderr
-        kept = {process.stdout.fileno(): b"", process.stderr.fileno(): b""}
+    def _collect(self, child: Child, *outputs: int) -> list[bytes] | None:
+        """The start of each output. A child may keep them open, so only the exit ends the wait."""
+        kept = dict.fromkeys(outputs, b"")
         give_up = time.monotonic() + self._check.timeout
         with selectors.DefaultSelector() as pipes:
             for pipe in kept:
                 pipes.register(pipe, selectors.EVENT_READ)
-            while not self._is_over:
-                is_late = time.monotonic() >= give_up
-                ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                for ready, _ in pipes.select(0 if ended else _STEP_SECONDS):
+            while True:
+                is_late, has_ended = time.monotonic() >= give_up, child.has_exited
+                for ready, _ in pipes.select(0 if has_ended else _STEP_SECONDS):
                     if not (chunk := os.read(ready.fd, 1 << 16)):
                         pipes.unregister(ready.fd)
                     elif len(kept[ready.fd]) >= _KEPT_BYTES:
                         # The rest is dropped, at a pace that leaves the daemon its CPU.
                         time.sleep(0.001)
                     kept[ready.fd] = (kept[ready.fd] + chunk)[:_KEPT_BYTES]
-                if ended or is_late:
-                    return list(kept.values()) if ended else None
-        return None
+                if has_ended or is_late:
+                    return list(kept.values()) if has_ended else None
 
 
 def _outcome(status: int, output: bytes, errors: bytes) -> Outcome:

@@ -1,13 +1,12 @@
 """When one site check is run."""
 
-import asyncio
-
 from nodetally.api import CheckResult, CheckState
+from nodetally.api.sources import SourceStatus
 from nodetally.settings.schema import SiteCheck
-from nodetally.sources.checks.command import Outcome, Run
+from nodetally.sources.checks.command import Outcome, Runner
+from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.system.clock import Clock
-from nodetally.system.threads import in_thread
 
 # The time that a killed command gets to go, before it is reported while still there.
 _KILL_SECONDS = 1
@@ -17,38 +16,30 @@ class CheckSource:
     """Runs a check once in each of its intervals, and never while its last run exists."""
 
     def __init__(self, name: str, check: SiteCheck, clock: Clock, publish: Publish) -> None:
-        self._check = check
-        self._clock = clock
-        self._publish = publish
-        self._pending: asyncio.Future[Outcome] | None = None
+        self._runner, self._publish = Runner(check), publish
+        self._polled = Polled(
+            f"running the check {name}",
+            self._runner.run,
+            clock,
+            self._take,
+            interval=check.interval,
+            deadline=check.timeout + _KILL_SECONDS,
+        )
         self.result = CheckResult(name)
         publish(self.result)
 
     async def poll(self) -> None:
         """Nothing: a command that only looks starts no site's programs. Stored results stand."""
 
-    async def run(self) -> None:
-        """Run the check until cancelled."""
-        while True:
-            began = self._clock.now()
-            await self.run_once()
-            if self._pending:
-                # A process that waits on a dead mount cannot be killed.
-                await asyncio.wait([self._pending])
-            await self._clock.sleep(began + self._check.interval - self._clock.now())
-
-    async def run_once(self) -> None:
-        """Run the check, and publish its result."""
-        run = Run(self._check)
-        self._pending = pending = in_thread(run.wait)
+    async def run(self, *, once: bool = False) -> None:
+        """Run the check once, or until cancelled."""
         try:
-            await asyncio.wait([pending], timeout=self._check.timeout + _KILL_SECONDS)
+            await (self._polled.poll() if once else self._polled.run())
         finally:
-            run.kill()
-        try:
-            state, message = pending.result() if pending.done() else run.timed_out
-        except OSError as error:
-            state, message = CheckState.UNKNOWN, f"it cannot be run: {error.strerror}"
+            self._runner.kill()
+
+    def _take(self, status: SourceStatus, outcome: Outcome | None = None) -> None:
+        state, message = outcome or (CheckState.UNKNOWN, status.problem)
         streak = self.result.streak + 1 if state is self.result.state else 1
         self.result = CheckResult(self.result.name, state, message, streak)
-        self._publish(self.result)
+        self._publish(status, self.result)

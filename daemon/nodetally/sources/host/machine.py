@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from nodetally.facts.host import Machine
 from nodetally.sources.host import capacity
-from nodetally.state.machine import Machine
 from nodetally_probes.linux.sysfs import read_text
 
 _ID_FILES = (

@@ -7,12 +7,13 @@ from dataclasses import replace
 from datetime import timedelta
 
 from nodetally.api import KernelLogStatus, LogState
+from nodetally.facts.kernel_log import LogEntry, LogReport
 from nodetally.settings import Settings
 from nodetally.sources.kernel_log.batch import Batch
 from nodetally.sources.kernel_log.kmsg import Kmsg, Record
-from nodetally.sources.kernel_log.report import LogEntry, LogReport
 from nodetally.sources.source import Publish
-from nodetally.system.clock import Clock, timestamp
+from nodetally.system.clock import Clock
+from nodetally.times import timestamp
 from nodetally_probes.api.log import LogReader, Signal
 from nodetally_probes.linux.aer import AerReader
 from nodetally_probes.vendors import all_vendors

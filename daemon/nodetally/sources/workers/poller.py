@@ -9,11 +9,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
+from nodetally.facts.vendors import VendorReport
 from nodetally.settings import Settings
 from nodetally.sources.workers.blame import Blame, Outage
 from nodetally.sources.workers.handover import UNCLEAR, Handover, has_time_for_trial
 from nodetally.sources.workers.pool import Pool
-from nodetally.sources.workers.report import VendorReport
 from nodetally.sources.workers.reporter import Reporter
 from nodetally.sources.workers.table import SlotTable
 from nodetally.sources.workers.trials import Trials

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from nodetally.settings import Settings
 from nodetally.sources.workers.lock_files import LockFiles, Note
-from nodetally.sources.workers.process import KILL_WAIT_SECONDS
 from nodetally.sources.workers.worker import Worker
 from nodetally_probes.api import DeviceEvent, Options, ProbeError, ProbeState
+from nodetally_probes.linux.children import KILL_WAIT_SECONDS
 from nodetally_probes.worker import protocol
 
 # One worker may be stuck on one device. A second means that the driver is stuck, so start no more.
@@ -74,9 +74,9 @@ class Pool:
     def workers(self) -> list[Worker]:
         """Those of our workers that are in use, or that are not gone yet."""
         for worker, stopping in list(self._stopping.items()):
-            if stopping.done() and worker.process.status is not None:
+            if stopping.done() and worker.process.child.status is not None:
                 del self._stopping[worker]
-        return [*self.active, *(w for w in self._stopping if w.process.status is None)]
+        return [*self.active, *(w for w in self._stopping if w.process.child.status is None)]
 
     def listeners(self) -> list[Worker]:
         """The workers that may still report an event."""

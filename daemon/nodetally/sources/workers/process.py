@@ -4,16 +4,15 @@ import asyncio
 import contextlib
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Callable
+from subprocess import PIPE
 from typing import BinaryIO
 
-from nodetally.system.systemd import child_environment
 from nodetally_probes import launch
+from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 from nodetally_probes.worker import protocol
 
-KILL_WAIT_SECONDS = 0.3
 _TAIL_BYTES = 300
 
 
@@ -31,20 +30,16 @@ class WorkerProcess:
         self._on_line, self._on_hangup = on_line, on_hangup
         self._loop = asyncio.get_running_loop()
         self._buffer = self._tail = b""
-        self._process = subprocess.Popen(
+        self.child = child = Child(
             [*launch.COMMAND, vendor],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            # Not ours: a worker that cannot be killed would hold our caller's pipe open.
-            stderr=subprocess.PIPE,
-            env=launch.with_import_path(child_environment()),
+            launch.with_import_path(os.environ),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
             pass_fds=[lock.fileno()] if lock else [],
-            start_new_session=True,
         )
-        assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._input, self._output = self._process.stdin, self._process.stdout
-        self._stderr = self._process.stderr
+        assert child.stdin and child.stdout and child.stderr
+        self._input, self._output, self._stderr = child.stdin, child.stdout, child.stderr
         for pipe in (self._input, self._output, self._stderr):
             os.set_blocking(pipe.fileno(), False)
         self._loop.add_reader(self._output.fileno(), self.read)
@@ -53,22 +48,9 @@ class WorkerProcess:
         self.is_connected = True
 
     @property
-    def status(self) -> int | None:
-        """Its exit status; None while it exists. Asking also reaps it."""
-        return self._process.poll()
-
-    @property
     def takes_requests(self) -> bool:
         """False once it has died, or was asked to stop."""
         return self.is_connected and not self._input.closed
-
-    def is_frozen(self) -> bool:
-        """Whether a signal has stopped it."""
-        with contextlib.suppress(ChildProcessError):
-            return bool(
-                os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
-            )
-        return False
 
     def send(self, message: object) -> None:
         """A process that has died is noticed when its output ends, not here."""
@@ -91,7 +73,7 @@ class WorkerProcess:
 
     def cause_of_death(self) -> str:
         """How the process ended, with the last thing that it printed."""
-        status = self.status or 0
+        status = self.child.status or 0
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._read_stderr()
         last = self._tail.decode(errors="replace").strip().rpartition("\n")[2]
@@ -106,9 +88,7 @@ class WorkerProcess:
         try:
             await self.wait(protocol.STOP_GRACE_SECONDS)
         finally:
-            # Also after a clean exit: the library may have started helpers of its own.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self.child.kill()
             # It may have announced a fault with its last breath.
             self.read()
             self.is_connected = False
@@ -121,7 +101,7 @@ class WorkerProcess:
         """Until the process has ended, or the time is up."""
         give_up = time.monotonic() + seconds
         # Polled, because a blocking wait on a process in uninterruptible sleep never returns.
-        while self.status is None and time.monotonic() < give_up:  # noqa: ASYNC110
+        while self.child.status is None and time.monotonic() < give_up:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
 
     def _read_stderr(self) -> None:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from nodetally.facts.vendors import NEVER, VendorReport
 from nodetally.sources.workers.blame import Blame
 from nodetally.sources.workers.pool import Pool
-from nodetally.sources.workers.report import NEVER, VendorReport
 from nodetally.sources.workers.table import SlotTable
 from nodetally_probes.api import Finding, ProbeState
 from nodetally_probes.api.pci import Function

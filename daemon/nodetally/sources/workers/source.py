@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodetally.api import Device, Health, Node
+from nodetally.facts.host import HostFacts
+from nodetally.facts.vendors import VendorReport
 from nodetally.settings import Settings
-from nodetally.sources.host.facts import HostFacts
 from nodetally.sources.host.source import HostSource
 from nodetally.sources.marks import MarkSource
 from nodetally.sources.source import Publish
 from nodetally.sources.workers.backoff import Backoff
 from nodetally.sources.workers.poller import Poller
 from nodetally.sources.workers.pool import Pool
-from nodetally.sources.workers.report import VendorReport
 from nodetally.system.clock import Clock
 from nodetally_probes.api import Options, ProbeState, Vendor
 from nodetally_probes.api.pci import Function
@@ -212,8 +212,8 @@ class VendorSource:
 
     @property
     def _facts(self) -> HostFacts:
-        assert self._host.report.facts is not None
-        return self._host.report.facts
+        assert self._host.facts is not None
+        return self._host.facts
 
     @property
     def _cards(self) -> tuple[Function, ...]:

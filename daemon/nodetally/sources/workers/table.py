@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from nodetally.facts.vendors import NEVER, Answer
 from nodetally.sources.workers.plausible import plausible
-from nodetally.sources.workers.report import NEVER, Answer
 from nodetally_probes.api import Condition, DeviceReport, Identity, Listing
 from nodetally_probes.api.pci import Function, parse_address
 from nodetally_probes.worker.protocol import Answered

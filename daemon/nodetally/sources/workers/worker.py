@@ -100,7 +100,7 @@ class Worker:
     def hung(self) -> dict[str | None, float]:
         """The slots in which it is still stuck, each with the time at which the deadline passed."""
         found = {s: r.hung_at for s, r in self._requests.items() if r.hung_at < math.inf}
-        return found if found and self.process.status is None else {}
+        return found if found and self.process.child.status is None else {}
 
     async def ask(
         self,
@@ -137,7 +137,7 @@ class Worker:
         if not (waiting := self._waiting()) or not self.process.is_connected:
             return
         self._timer = self._loop.call_later(self._tick_seconds, self._tick)
-        if self.process.is_frozen():
+        if self.process.child.is_stopped:
             self._frozen_seconds += self._tick_seconds
             if self._frozen_seconds >= self._deadline:
                 self._lose("a signal has stopped it")
@@ -167,7 +167,7 @@ class Worker:
     async def _find_cause_of_death(self) -> None:
         await self.process.wait(self._deadline)
         cause, waiting = self.process.cause_of_death(), self._waiting()
-        if not (self._has_entered_library and launch.is_crash(self.process.status)):
+        if not (self._has_entered_library and launch.is_crash(self.process.child.status)):
             self._lose(f"it has ended ({cause})")
         elif waiting and waiting[-1] is not self._requests.get(None):
             # Of several devices, the one that was called last is the likeliest. A trial will tell.

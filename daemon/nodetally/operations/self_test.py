@@ -1,18 +1,21 @@
-"""Testing a device in a throwaway process, with a deadline for each step."""
+"""Testing a device in a throwaway process, and putting the result into the map."""
 
-import contextlib
 import json
 import os
 import select
-import signal
 import subprocess
 from collections.abc import Callable
+from dataclasses import replace
 
 from nodetally.api import Device, Node, Occupancy
-from nodetally.sources.workers.process import KILL_WAIT_SECONDS
-from nodetally.system.systemd import child_environment
+from nodetally.facts.marks import Mark
+from nodetally.operations.mark_writer import MarkWriter, new_token
+from nodetally.settings import Loaded
+from nodetally.sources.host.machine import identify
+from nodetally.state import marks
 from nodetally_probes import launch
 from nodetally_probes.api.self_test import SelfTestResult
+from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 from nodetally_probes.vendors import quirks_of
 
 _EXIT_SECONDS = 5
@@ -56,6 +59,27 @@ class Tester:
         return result
 
 
+def record(
+    result: SelfTestResult, device: Device, node: Node, loaded: Loaded, url: str | None
+) -> str | None:
+    """Withdraw a device that has failed, or lift an earlier failure. Returns what was done."""
+    card = (node.find(device.parent or device.id) or device).uuid
+    earlier = [
+        mark
+        for mark in marks.read(loaded.settings.state_folder).of("selftest")
+        if mark.uuid == device.uuid or (mark.card == card and not node.find(mark.uuid or ""))
+    ]
+    if result.outcome == "faulty":
+        boot_id = identify(loaded.settings.host_root).boot_id
+        mark = Mark("selftest", new_token(), device.id, device.uuid, result.message)
+        (writer := MarkWriter(loaded, url)).put(replace(mark, boot_id=boot_id, card=card))
+        return writer.confirmed(f"{device.id} has the reason self_test_failed")
+    if result.outcome == "passed" and earlier:
+        (writer := MarkWriter(loaded, url)).remove(earlier)
+        return writer.confirmed(f"the earlier failure of {device.id} is lifted")
+    return None
+
+
 def _run(device: Device, start_seconds: float, step_seconds: float) -> SelfTestResult:
     if device.occupancy is Occupancy.IN_USE:
         return SelfTestResult("unknown", "it is in use")
@@ -63,44 +87,30 @@ def _run(device: Device, start_seconds: float, step_seconds: float) -> SelfTestR
         why = device.reasons[0].message if device.reasons else "its processes cannot be listed"
         return SelfTestResult("unknown", f"it may be in use ({why})")
     address = "" if device.partition else device.pci_address or ""
-    process = subprocess.Popen(
-        [*launch.COMMAND, device.probe, device.uuid, address],
-        bufsize=0,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        # Not ours: a process that cannot be killed would hold our caller's pipe open.
-        stderr=subprocess.DEVNULL,
-        env=launch.with_import_path(child_environment()),
-        start_new_session=True,
-    )
+    command = [*launch.COMMAND, device.probe, device.uuid, address]
+    child = Child(command, launch.with_import_path(os.environ), stdout=subprocess.PIPE)
     try:
-        return _follow(process, start_seconds, step_seconds)
+        return _follow(child, start_seconds, step_seconds)
     finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(KILL_WAIT_SECONDS)
+        child.kill()
+        child.wait(KILL_WAIT_SECONDS)
 
 
-def _follow(
-    process: subprocess.Popen[bytes], start_seconds: float, step_seconds: float
-) -> SelfTestResult:
-    assert process.stdout
-    step, is_own = "loading the library", False
-    with process.stdout as lines:
-        while select.select([lines], [], [], seconds := step_seconds if is_own else start_seconds)[
-            0
-        ]:
+def _follow(child: Child, start_seconds: float, step_seconds: float) -> SelfTestResult:
+    assert child.stdout
+    step, is_own, seconds = "loading the library", False, start_seconds
+    with child.stdout as lines:
+        while select.select([lines], [], [], seconds)[0]:
             message = json.loads(lines.readline() or "{}")
             if "step" in message:
                 step, is_own = message["step"], message["own"]
+                seconds = step_seconds if is_own else start_seconds
                 continue
             # Killing a process that is leaving the driver has wedged drivers.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_EXIT_SECONDS)
+            status = child.wait(_EXIT_SECONDS)
             if message:
                 return SelfTestResult(**message)
-            why = f"the test ended with status {process.returncode} in {step}"
-            has_aborted = is_own and launch.is_crash(process.returncode)
+            why = f"the test ended with status {status} in {step}"
+            has_aborted = is_own and launch.is_crash(status)
             return SelfTestResult("aborted" if has_aborted else "unknown", why)
     return SelfTestResult("faulty" if is_own else "unknown", f"{step} hung for {seconds:g}s")

@@ -2,20 +2,20 @@
 
 import getpass
 import os
+import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 from nodetally.api import CannotTellError, Device, Node, RefusedError
-from nodetally.cli.invocation import say
-from nodetally.cli.reader import NodeReader
 from nodetally.client.transport import NobodyThereError
+from nodetally.facts.marks import Mark, Marks
+from nodetally.operations.reader import NodeReader
 from nodetally.outputs import selection
 from nodetally.settings import Loaded
 from nodetally.state import claim, marks
 from nodetally.state.files import NewerFormatError
-from nodetally.state.records import Mark
 from nodetally.text import printable
 
 _RELEASE_SECONDS = 6
@@ -76,7 +76,7 @@ class MarkWriter:
         self._change(partial(marks.remove, self.folder, chosen, _operator()))
         return self._reader.ask() if self.node else None
 
-    def _compare(self) -> tuple[Node, marks.Marks]:
+    def _compare(self) -> tuple[Node, Marks]:
         """The daemon's node and the folder's marks, unless the daemon reads another folder."""
         # Other commands may be at work. A mark that comes and goes in between costs another try.
         for _ in range(_COMPARISONS):
@@ -100,12 +100,12 @@ class MarkWriter:
         where = f"the {'demo' if demo else 'daemon'} at {self._reader.url}"
         return CannotTellError(f"{where} does not read {self.folder}; {step}")
 
-    def report(self, done: str) -> None:
-        """Say what was done, unless a daemon could not confirm it."""
+    def confirmed(self, done: str) -> str:
+        """What to tell the operator of an act. Raises CannotTellError if the daemon is silent."""
         if self._trouble:
             raise CannotTellError(f"{self.folder} was changed, but {self._trouble}")
         simulated = " (simulated)" if self._reader.settings.demo else ""
-        say(f"{done}{simulated}" + ("" if self.node else " (no daemon is running)"))
+        return f"{done}{simulated}" + ("" if self.node else " (no daemon is running)")
 
     def _change(self, action: Callable[[], Mark | None]) -> Mark | None:
         try:
@@ -114,6 +114,11 @@ class MarkWriter:
             raise RefusedError(f"a later release's mark is in {self.folder}: {error}") from None
         except OSError as error:
             raise RefusedError(f"{self.folder} cannot be written: {error.strerror}") from None
+
+
+def new_token() -> str:
+    """The token for a new mark."""
+    return secrets.token_hex(8)
 
 
 def _operator() -> str:

@@ -9,9 +9,9 @@ from typing import Literal
 
 from nodetally.api import CheckState, Device, Health, LogState, Node, Occupancy, ProbeStatus
 from nodetally.api.node import EXCLUDE_WARNING
+from nodetally.facts.host import HostFacts
 from nodetally.settings import Settings
 from nodetally.sources.checks.command import obstacle
-from nodetally.sources.host.facts import HostFacts
 from nodetally_probes.api import Vendor
 from nodetally_probes.api.observation import Observation
 from nodetally_probes.linux.sysfs import read_text

@@ -1,10 +1,11 @@
 """Applying the rule table: from what was found, to reasons and a health."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally import rules
-from nodetally.api import Health, Reason
+from nodetally.api import Device, Health, Reason
 from nodetally.rules import Effect, Rule
 from nodetally.verdicts import NOT_OWN_FAULTS
 
@@ -62,3 +63,12 @@ def reason_for(cause: Cause, rule: Rule) -> Reason:
     """A cause in the words of its rule."""
     message = f"{rule.meaning} ({cause.detail})" if cause.detail else rule.meaning
     return Reason(str(cause.code), message, rule.remedy, cause.since, cause.subject)
+
+
+def withhold(device: Device, reason: Reason) -> Device:
+    """Take a device off offer for a reason that is no fault of its own."""
+    if device.has_reason(reason.code):
+        return device
+    # The gravest reason comes first. If the device was on offer until now, that is this one.
+    reasons = (reason, *device.reasons) if device.allocatable else (*device.reasons, reason)
+    return replace(device, allocatable=False, reasons=reasons)

@@ -8,13 +8,12 @@ from urllib.parse import urlsplit
 from nodetally.api import CannotTellError, Node, RefusedError
 from nodetally.client import Client
 from nodetally.client.client import StartingError
+from nodetally.outputs.asking import ANSWER_SECONDS
 from nodetally.settings import Loaded, Settings
 from nodetally.state import claim
 from nodetally.system.credentials import client_context, client_token
 from nodetally_probes.vendors import masks_in
 
-# Well inside the 5 s that Slurm's NHC allows a check.
-ANSWER_SECONDS = 3.0
 _SHAPE_THE_MAP = (
     "exclude",
     "limits",
@@ -73,7 +72,7 @@ class NodeReader:
         node = replace(node, enforce=node.enforce and self.settings.enforce)
         if not masks_in(self._environ):
             return node
-        from nodetally.merge.resources import on_offer
+        from nodetally.offers.totals import on_offer
 
         return on_offer(node, self._environ)
 

@@ -1,12 +1,13 @@
-"""The stored shapes, format 1. Every later release must read them: add only optional fields."""
+"""What is remembered across restarts. Later releases must read it: add only optional fields."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from nodetally.api import Event
-from nodetally.state.machine import Machine
+from nodetally.facts.faults import Fault
+from nodetally.facts.host import Machine
+from nodetally.facts.marks import Mark
+from nodetally.flaps import Flaps
 
-FORMAT = 1
 MAX_EVENTS = 1000
 
 
@@ -54,46 +55,6 @@ class KnownCard:
 
 
 @dataclass(frozen=True)
-class Latch:
-    """A fault that was announced once, and holds until a cure, a reboot or `nodetally clear`."""
-
-    # The card's UUID, or its id while it has none; empty for the node.
-    card: str
-    code: str
-    time: str
-    # The kernel log's line, if one told of it.
-    line: str = ""
-    # The effect that the line gives it, in place of its rule's.
-    effect: Literal["degraded", "unhealthy"] | None = None
-    # The line dates from before the daemon first ran, so the card may have been reset since.
-    inherited: bool = False
-
-
-@dataclass(frozen=True)
-class StandingFinding:
-    """A fault that was read from a card, and holds for as long as it cannot be looked for."""
-
-    # The card's UUID, or its id if it has none.
-    card: str
-    code: str
-    detail: str = ""
-    # The name of the partition that has the fault; None for the whole card.
-    part: str | None = None
-
-
-@dataclass(frozen=True)
-class SourceFinding:
-    """A fault that a source has found, which holds until that source finds it gone."""
-
-    source: str
-    code: str
-    detail: str = ""
-    # The card's id; None for the node.
-    device: str | None = None
-    part: str = ""
-
-
-@dataclass(frozen=True)
 class KnownPort:
     """A network port that has been active in this boot."""
 
@@ -103,52 +64,6 @@ class KnownPort:
     pci_address: str | None = None
     # The highest that it has had.
     rate_bits_per_second: int | None = None
-
-
-@dataclass(frozen=True)
-class Mark:
-    """`<action>-<target>.json`: an operator's order, or a self-test that a device has failed."""
-
-    action: Literal["cordon", "pause", "clear", "selftest"]
-    # Tells this order from an earlier one for the same target.
-    token: str
-    # A device's id; None for the whole node.
-    device: str | None = None
-    uuid: str | None = None
-    reason: str = ""
-    # When a pause or a cordon ends, in seconds since the epoch.
-    until: float | None = None
-    # The boot in which it was made, and the end of a pause in seconds since then.
-    boot_id: str | None = None
-    until_uptime: float | None = None
-    # The UUID of the card that has failed a self-test, or whose partition has.
-    card: str | None = None
-    # Each owner's cordon stands by itself.
-    owner: str | None = None
-    # The user who gave the order.
-    by: str | None = None
-    # For a `clear`: forget the card's episodes too.
-    forgets: bool = False
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """`lifted-<the mark's name>`: who has taken a mark away, until the daemon has recorded that."""
-
-    token: str
-    by: str
-
-
-@dataclass(frozen=True)
-class Episodes:
-    """The times at which a card was withdrawn for a fault, whatever its slot or the boot."""
-
-    # The card's UUID, or its id if it has none.
-    card: str
-    # In seconds since the epoch.
-    began: tuple[float, ...] = ()
-    # The card has not been offered since the last.
-    is_open: bool = False
 
 
 @dataclass(frozen=True)
@@ -184,17 +99,16 @@ class State:
 
     machine: Machine | None = None
     cards: tuple[KnownCard, ...] = ()
-    latches: tuple[Latch, ...] = ()
+    faults: tuple[Fault, ...] = ()
     # Tokens of the `clear` marks that have been carried out, so that none acts twice.
     cleared: tuple[str, ...] = ()
-    findings: tuple[StandingFinding, ...] = ()
-    source_findings: tuple[SourceFinding, ...] = ()
     ports: tuple[KnownPort, ...] = ()
     # From when on a daemon has watched this machine.
     first_ran: str | None = None
     # The sequence number of the last line in this boot's kernel log that made or cured a latch.
     log_position: int | None = None
-    episodes: tuple[Episodes, ...] = ()
+    # The times at which each card was withdrawn for a fault, in seconds since the epoch.
+    episodes: dict[str, Flaps] = field(default_factory=dict)
     # None from a release that kept none.
     record: Record | None = None
 

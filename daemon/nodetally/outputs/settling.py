@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from nodetally.api import CannotTellError, Node, ProbeStatus
-from nodetally.cli.reader import ANSWER_SECONDS, NodeReader
 from nodetally.outputs import selection
+from nodetally.outputs.asking import ANSWER_SECONDS, Asker
 from nodetally.outputs.check import is_unclean
 
 IDLE_SECONDS = 30
@@ -13,7 +13,7 @@ IDLE_SECONDS = 30
 _GRACE_SECONDS = 3
 
 
-def once_settled(reader: NodeReader, names: Sequence[str], patience: float) -> Node:
+def once_settled(reader: Asker, names: Sequence[str], patience: float) -> Node:
     """The first node whose devices are clean, or else one that was read after the grace."""
     began = time.monotonic()
     grace = min(_GRACE_SECONDS, patience / 4)

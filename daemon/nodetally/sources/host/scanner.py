@@ -2,13 +2,12 @@
 
 import os
 import socket
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from decimal import Decimal
 
+from nodetally.facts.host import HostFacts, Machine
 from nodetally.settings import Settings
 from nodetally.sources.host import capacity, machine
-from nodetally.state.machine import Machine
 from nodetally.system.clock import Clock
 from nodetally_probes.api.pci import ACCELERATOR, COPROCESSOR, Function
 from nodetally_probes.linux import pci
@@ -16,38 +15,6 @@ from nodetally_probes.linux.sysfs import read_text
 from nodetally_probes.vendors import all_vendors
 
 _FULL_SCAN_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class HostFacts:
-    """What the merge needs to know of the host."""
-
-    name: str
-    machine: Machine
-    cpus: Decimal | None = None
-    memory_bytes: int | None = None
-    container: bool = False
-    # False where sysfs shows no bus at all, which is not the same as no cards.
-    bus_readable: bool = False
-    # WSL2: the GPU is behind a paravirtual device.
-    bus_hides_cards: bool = False
-    cards: Mapping[str, tuple[Function, ...]] = field(default_factory=dict)
-    # Vendors with a device that is part of the system on a chip.
-    platforms: frozenset[str] = frozenset()
-    unknown_accelerators: tuple[Function, ...] = ()
-
-    @property
-    def bus_is_complete(self) -> bool:
-        """Whether a vendor with nothing on the bus surely has nothing."""
-        return self.bus_readable and not (self.bus_hides_cards or self.container or self.platforms)
-
-
-@dataclass(frozen=True)
-class HostReport:
-    """The last facts that could be read, if any, and what went wrong with the latest scan."""
-
-    facts: HostFacts | None = None
-    problems: tuple[str, ...] = ()
 
 
 def simulated_host() -> HostFacts:
@@ -84,8 +51,10 @@ class HostScanner:
                 cards={name: vendor.cards(functions) for name, vendor in all_vendors().items()},
                 unknown_accelerators=tuple(filter(_is_unknown_accelerator, functions)),
             )
+        unread = [name for name, found in (("CPUs", cpus), ("memory", memory)) if not found]
         return replace(
             self._fixed,
+            problems=tuple(f"the host's {n} cannot be read below {self._root}" for n in unread),
             cpus=min(cpus, default=None),
             memory_bytes=min(memory, default=None),
             bus_readable=bool(self._addresses),

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from nodetally import rules
 from nodetally.api import Device, Verdict
-from nodetally.merge.devices import withhold
-from nodetally.merge.reasons import Cause, reason_for
+from nodetally.rules.reasons import Cause, reason_for, withhold
 from nodetally.text import printable
 from nodetally_probes.api import Vendor
 from nodetally_probes.vendors import all_vendors

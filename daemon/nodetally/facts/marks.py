@@ -1,0 +1,67 @@
+"""Operators' orders. Each is stored as a file of its own: add only optional fields."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Mark:
+    """`<action>-<target>.json`: an operator's order, or a self-test that a device has failed."""
+
+    action: Literal["cordon", "pause", "clear", "selftest"]
+    # Tells this order from an earlier one for the same target.
+    token: str
+    # A device's id; None for the whole node.
+    device: str | None = None
+    uuid: str | None = None
+    reason: str = ""
+    # When a pause or a cordon ends, in seconds since the epoch.
+    until: float | None = None
+    # The boot in which it was made, and the end of a pause in seconds since then.
+    boot_id: str | None = None
+    until_uptime: float | None = None
+    # The UUID of the card that has failed a self-test, or whose partition has.
+    card: str | None = None
+    # Each owner's cordon stands by itself.
+    owner: str | None = None
+    # The user who gave the order.
+    by: str | None = None
+    # For a `clear`: forget the card's episodes too.
+    forgets: bool = False
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """`lifted-<the mark's name>`: who has taken a mark away, until the daemon has recorded that."""
+
+    token: str
+    by: str
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The marks in a folder, and what was wrong with the others."""
+
+    found: tuple[Mark, ...] = ()
+    problems: tuple[str, ...] = ()
+    # File names by token.
+    files: dict[str, str] = field(default_factory=dict)
+    # When each file was written, by its name.
+    times: dict[str, str] = field(default_factory=dict)
+    # By the name of the file.
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    # The tokens of the pauses whose time is up. Only the daemon, which times them, fills this in.
+    ended_pauses: frozenset[str] = frozenset()
+
+    def time_of(self, mark: Mark) -> str | None:
+        """When a mark was made."""
+        return self.times.get(self.files.get(mark.token, ""))
+
+    def of(self, action: str) -> list[Mark]:
+        """The marks of one kind."""
+        return [mark for mark in self.found if mark.action == action]
+
+
+def has_expired(mark: Mark, now: float) -> bool:
+    """Whether a cordon's time is up. It outlasts a reboot, so it goes by the wall clock."""
+    return mark.action == "cordon" and mark.until is not None and mark.until <= now

@@ -1,0 +1,1 @@
+"""What the commands do and decide. They run outside the daemon, and print nothing."""

@@ -1,0 +1,140 @@
+"""An operator's orders: `cordon`, `uncordon`, `clear`, `pause` and `resume`."""
+
+import math
+import time
+
+from nodetally.api import CannotTellError, Device, Node, ProbeState, RefusedError
+from nodetally.facts.marks import Mark, has_expired
+from nodetally.merge.cordons import targets
+from nodetally.operations.mark_writer import MarkWriter, new_token
+from nodetally.state import marks, pauses
+from nodetally.system.clock import Clock
+from nodetally_probes.api.pci import parse_address
+
+_MAX_REASON, _MAX_OWNER = 500, 64
+
+
+class HeldFromAboveError(Exception):
+    """A device has no cordon of its own to lift, and stays cordoned."""
+
+
+def cordon(
+    writer: MarkWriter, target: str | None, reason: str, owner: str | None, seconds: float | None
+) -> str:
+    """Returns what was done. Raises RefusedError."""
+    if len(reason) > _MAX_REASON:
+        raise RefusedError(f"--reason: longer than the limit of {_MAX_REASON} characters")
+    _check_owner(owner)
+    device, until = writer.find(target), None if seconds is None else time.time() + seconds
+    if until and owner is None:
+        _refuse_to_shorten(writer, device, until)
+    # An argument may hold bytes that are not UTF-8, which JSON cannot.
+    reason = reason.encode(errors="backslashreplace").decode()
+    writer.put(Mark("cordon", new_token(), *_names(device), reason, until, owner=owner))
+    return f"{device.id if device else 'the node'} is cordoned"
+
+
+def uncordon(writer: MarkWriter, target: str | None, owner: str | None, *, everything: bool) -> str:
+    """Returns what was done. Raises RefusedError or HeldFromAboveError."""
+    _check_owner(owner)
+    cordons = [mark for mark in writer.read("cordon") if not has_expired(mark, time.time())]
+    # The whole node's cordon is lifted without a look at the devices, which may hang.
+    devices = writer.known.devices if writer.node or (target and not everything) else ()
+    held = targets(cordons, devices)
+    chosen = cordons if everything else _cordons_on(target, held, writer)
+    chosen = [mark for mark in chosen if owner in (None, mark.owner)]
+    writer.remove(chosen)
+    lifted = set(chosen)
+    left = [
+        (id or "the node") + (f" (owner {mark.owner})" if mark.owner else "")
+        for mark, id in held.items()
+        if mark not in lifted
+    ]
+    still = f"; still cordoned: {', '.join(left)}" if left else ""
+    return f"{len(chosen)} cordon(s) lifted{still}"
+
+
+def clear(writer: MarkWriter, target: str | None, *, forget: bool) -> tuple[str, list[str]]:
+    """Returns what was done, and remarks on it. Raises RefusedError."""
+    device = writer.find(target)
+    if device and device.partition:
+        device = writer.find(device.parent)
+    tests = marks.read(writer.folder).of("selftest")
+    # The mark stays: if the daemon dies before it has saved its state, the next carries it out.
+    after = writer.put(Mark("clear", new_token(), *_names(device), forgets=forget))
+    if failed := [test for test in tests if device is None or test.card == device.uuid]:
+        after = writer.remove(failed)
+    still_out = [
+        f"{other.id} is still out: {other.reasons[0].message}"
+        for other in (after.devices if after else ())
+        if other.in_capacity and not other.allocatable and (device is None or device.id == other.id)
+    ]
+    return f"cleared {device.id if device else 'every device'}", still_out
+
+
+def pause(writer: MarkWriter, length: float) -> None:
+    """Returns once no worker holds a driver. Raises CannotTellError."""
+    clock = Clock()
+    idle = (ProbeState.PAUSED, ProbeState.NO_HARDWARE)
+
+    def holding(node: Node) -> list[str]:
+        return [probe.name for probe in node.probes if probe.state not in idle or probe.workers]
+
+    def is_over() -> bool:
+        found = marks.read(writer.folder).of("pause")
+        return all(pauses.end_of(mark, clock) <= clock.uptime() for mark in found)
+
+    if writer.put(pauses.begin(new_token(), length, clock)):
+        node = writer.wait_for(lambda node: not holding(node) or is_over())
+        if names := holding(node):
+            raise CannotTellError(f"paused, but a worker may still hold: {', '.join(names)}")
+
+
+def resume(writer: MarkWriter) -> None:
+    """Returns once the daemon polls again."""
+    writer.remove(writer.read("pause"))
+    if writer.node:
+        writer.wait_for(lambda node: all(p.state is not ProbeState.PAUSED for p in node.probes))
+
+
+def _refuse_to_shorten(writer: MarkWriter, device: Device | None, until: float) -> None:
+    """Cordons with no owner replace each other, and the standing one may be someone else's."""
+    held = targets(writer.read("cordon"), [device] if device else [])
+    for mark, id in held.items():
+        if (id, mark.owner) == (device and device.id, None) and (mark.until or math.inf) > until:
+            raise RefusedError(
+                f"{id or 'the node'} is cordoned for longer already"
+                f"{f' ({mark.reason})' if mark.reason else ''}; give --owner to add a cordon"
+            )
+
+
+def _check_owner(owner: str | None) -> None:
+    # An empty one, as from a variable that is not set, must not pass for "every owner".
+    if owner is not None and not (0 < len(owner) <= _MAX_OWNER and owner.isprintable()):
+        raise RefusedError(f"--owner: give 1 to {_MAX_OWNER} printable characters")
+    if owner and "`" in owner:
+        raise RefusedError("--owner: a backtick cannot stand in a remedy's command")
+
+
+def _cordons_on(target: str | None, held: dict[Mark, str | None], writer: MarkWriter) -> list[Mark]:
+    """The cordons that hold what an operator names now, wherever they were made."""
+    if target and not writer.known.find(target):
+        # The device that a cordon names may be long gone.
+        name = parse_address(target) or target.strip().lower()
+        present = {None, *(device.id for device in writer.known.devices)}
+        if orphans := [
+            mark
+            for mark, id in held.items()
+            if (mark.uuid and name == mark.uuid.lower())
+            or (id not in present and name == str(id).lower())
+        ]:
+            return orphans
+    device = writer.find(target)
+    chosen = [mark for mark, id in held.items() if id == (device and device.id)]
+    if device and not chosen and not {None, device.parent}.isdisjoint(held.values()):
+        raise HeldFromAboveError(f"{device.id} is cordoned along with the node or its card")
+    return chosen
+
+
+def _names(device: Device | None) -> tuple[str | None, str | None]:
+    return (device.id, device.uuid) if device else (None, None)

@@ -1,0 +1,47 @@
+"""How `state.json` lays out faults and episodes in format 1, which earlier releases must read.
+
+Format 1 has a list for each kind of reporter, with names of its own for some fields. An earlier
+release passes over the lists and the fields that it does not know.
+"""
+
+from typing import Any
+
+from nodetally.facts.faults import EVENT, LATCH, READING
+
+_LIST_OF = {LATCH: "latches", READING: "findings"}
+_OF_SOURCES = "source_findings"
+# Each list's own names for the fields of a `Fault`.
+_NAMES = {
+    "latches": {"subject": "card", "since": "time", "detail": "line"},
+    "findings": {"subject": "card"},
+    _OF_SOURCES: {"subject": "device"},
+}
+# The fields in which a list has null for "none".
+_NULLS = {("findings", "part"), (_OF_SOURCES, "subject")}
+
+
+def to_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    """A `State`, given as JSON data, as it is stored."""
+    stored: dict[str, Any] = state | {name: [] for name in _NAMES}
+    for fault in stored.pop("faults"):
+        if fault["source"] != EVENT:
+            name = _LIST_OF.get(fault["source"], _OF_SOURCES)
+            del fault["announced_at"]
+            fault |= {key: None for key in fault if (name, key) in _NULLS and not fault[key]}
+            stored[name].append({_NAMES[name].get(key, key): v for key, v in fault.items()})
+    stored["episodes"] = [{"card": card, **flaps} for card, flaps in state["episodes"].items()]
+    return stored
+
+
+def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """The reverse. Raises LookupError, TypeError or AttributeError for data of another shape."""
+    faults = []
+    sources = {name: source for source, name in _LIST_OF.items()}
+    for name, names in _NAMES.items():
+        ours = {theirs: key for key, theirs in names.items()}
+        for entry in stored.get(name, ()):
+            fields = {ours.get(key, key): v for key, v in entry.items() if v is not None}
+            faults.append({"source": sources.get(name), **fields})
+    faults.sort(key=lambda fault: fault["source"])
+    episodes = {entry["card"]: entry for entry in stored.get("episodes", ())}
+    return stored | {"faults": faults, "episodes": episodes}

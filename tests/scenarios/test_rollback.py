@@ -1,0 +1,74 @@
+"""Fleets roll back. The released daemon, from this repository's history, shares a state folder."""
+
+import io
+import subprocess
+import tarfile
+
+import pytest
+
+from rig.daemon import codes, run
+from rig.ports import Port
+from rig.programs import REPOSITORY
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The variables under which a command is that of 0.2.0."""
+    command = ["git", "-C", REPOSITORY, "archive", "d469ccf", "daemon", "probes"]
+    archive = subprocess.run(command, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout lacks the history of 0.2.0")
+    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "old", filter="data")
+    return {"PYTHONPATH": f"{tmp_path}/old/daemon:{tmp_path}/old/probes"}
+
+
+def standing(view):
+    """Each reason with its time, each count of faults, and each cordon with its owner."""
+    return (
+        {d["id"]: [(r["code"], r["since"]) for r in d["reasons"]] for d in view.devices},
+        {d["id"]: d["recent_faults"] for d in view.devices},
+        [(r["code"], r["subject"], r["since"]) for r in view.data["reasons"]],
+        view.data["cordons"],
+    )
+
+
+def test_each_release_keeps_what_the_other_has_stored(host, serve, released):
+    # One pair for each of the first three runs to break, and one card for each to cordon.
+    latched, worn, cordoned = (host.add_nvidia(3) for _ in range(3))
+    ports = [Port(host, f"mlx5_{number}") for number in range(3)]
+    known = None
+
+    for turn, env in enumerate([released, {}, released, {}]):
+        daemon = serve(env=env)
+        daemon.until(lambda view: view.data["ports"])
+        view = daemon.after_polls(1)
+        assert daemon.metric("node_info", version="0.2.0") == (1 if env else None)
+        assert (standing(view), view.data["warnings"]) == (known or standing(view), [])
+        if turn == 3:
+            break
+        latched[turn].announce(48)
+        worn[turn].set(remap_failed=1)
+        ports[turn].down()
+        assert (
+            run(host, "cordon", cordoned[turn].id, f"--owner=team {turn}", env=env).returncode == 0
+        )
+        daemon.until(
+            lambda view, turn=turn: (
+                view.gpus == (6 - 3 * turn, 9) and len(view.data["reasons"]) == turn + 1
+            )
+        )
+        # From now on, only the state folder knows of this fault.
+        worn[turn].fail(4, "nvmlDeviceGetRemappedRows").set(code145=4)
+        view = daemon.until(lambda view, gpu=worn[turn]: "permission_limited" in view.codes(gpu))
+        known = standing(view)
+        daemon.stop()
+
+    assert [codes(device)[0] for device in view.devices] == [
+        *["xid_48"] * 3,
+        *["remap_failed"] * 3,
+        *["cordoned"] * 3,
+    ]
+    assert [device["recent_faults"] for device in view.devices] == [1] * 6 + [0] * 3
+    assert [cordon["owner"] for cordon in view.data["cordons"]].count("team 1") == 1
