@@ -9,6 +9,8 @@ from nodetally.system.clock import Clock
 class ManualClock(Clock):
     def __init__(self):
         self.seconds, self._timers = 1000.0, {}
+        # How far the wall clock has been set ahead.
+        self.step = 0
 
     def now(self):
         return self.seconds
@@ -17,7 +19,7 @@ class ManualClock(Clock):
         return self.seconds
 
     def wall(self):
-        return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=self.seconds)
+        return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=self.seconds + self.step)
 
     def call_later(self, seconds, callback):
         self._timers[key := object()] = self.seconds + seconds, callback

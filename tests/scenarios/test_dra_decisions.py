@@ -9,6 +9,7 @@ import pytest
 from nodetally.api import Health, Node, ProbeState, Reason, wire
 from nodetally.schedulers.kubernetes.dra import cdi, claims, rivals, slices
 from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, gpus_of, last_known
+from nodetally.schedulers.kubernetes.dra.prepared import Prepared
 from nodetally.verdicts import judged
 from rig.vendors import amd
 
@@ -280,3 +281,14 @@ def test_shards_need_dra(cli):
     result = cli("kubernetes", "--shards=10")
 
     assert (result.exit_code, "--shards needs --dra" in result.stderr) == (2, True)
+
+
+def test_a_claims_file_that_cannot_be_read_is_not_taken_for_one_that_holds_nothing(tmp_path):
+    prepared = Prepared(tmp_path)
+    prepared.write("damaged", {})
+    assert prepared.held() == prepared.read("absent") == []
+
+    (tmp_path / cdi.RUNTIME_FOLDER / f"{DRIVER}-unreadable.json").mkdir()
+
+    with pytest.raises(OSError, match="unreadable"):
+        prepared.held()

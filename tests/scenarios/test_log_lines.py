@@ -15,6 +15,7 @@ AMD = "amdgpu @: amdgpu: "
 OVER_LIMIT = AMD + "RAS records:130 exceed threshold:128"
 FATAL_AER = "pcieport 0000:00:02.0: AER: Uncorrectable (Fatal) error message received from @"
 BUS_ERROR = "nvidia @: PCIe Bus Error: severity=%s, type=Transaction Layer, (Receiver ID)"
+FIRMWARE = "{1}[Hardware Error]: event severity: %s"
 
 
 def out(*codes):
@@ -26,7 +27,7 @@ def degraded(*codes):
 
 
 NVIDIA = {
-    "NVRM: Xid (~): 14, Channel 00000001": degraded("xid_14"),
+    "NVRM: Xid (~): 8, Channel 00000001": degraded("xid_8"),
     XID + "79, GPU has fallen off the bus.": out("xid_79"),
     XID + "79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.": out("xid_79"),
     XID + "95, pid=77, Uncontained: LTC TAG (0x2, 0x1). RST: Yes, D-RST: No": out("xid_95"),
@@ -38,8 +39,8 @@ NVIDIA = {
     XID + "13, pid=77, name=python3, Graphics Exception": FINE,
     XID + "43, pid=77, name=python3, Ch 00000008": FINE,
     XID + "45, pid=77, name=python3, Ch 00000010 caused by previous Xid 48": FINE,
-    XID + "63, pid=77, Row Remapper: New row marked for remapping": degraded("xid_63"),
-    XID + "92, High single-bit ECC error rate": degraded("xid_92"),
+    XID + "63, pid=77, Row Remapper: New row marked for remapping": FINE,
+    XID + "92, High single-bit ECC error rate": FINE,
     "NVRM: GPU @: GPU has fallen off the bus.": out("xid_79"),
     (XID + "79, GPU has fallen off the bus.", "NVRM: GPU @: GPU has fallen off the bus."): out(
         "xid_79"
@@ -84,6 +85,21 @@ PCIE = {
     ),
     BUS_ERROR % "Correctable": FINE,
     (BUS_ERROR % "Uncorrectable (Non-Fatal)", "nvidia @: AER: device recovery failed"): FINE,
+    # The log has wrapped past the error, or a network card's fatal one has come between.
+    "nvidia @: AER: device recovery failed": FINE,
+    (
+        BUS_ERROR % "Uncorrectable (Non-Fatal)",
+        FATAL_AER.replace("@", "0000:07:00.0"),
+        "nvidia @: AER: device recovery failed",
+    ): FINE,
+    (FIRMWARE % "fatal", "{1}[Hardware Error]:   device_id: @"): out("pcie_fatal"),
+    (FIRMWARE % "fatal", "nvidia @: AER: device recovery failed"): out("pcie_fatal"),
+    (FIRMWARE % "recoverable", "{1}[Hardware Error]:   device_id: @"): FINE,
+    (
+        FIRMWARE % "fatal",
+        "{1}[Hardware Error]:   device_id: 0000:07:00.0",
+        "nvidia @: AER: device recovery failed",
+    ): FINE,
     (FATAL_AER, "nvidia @: AER: device recovery successful"): FINE,
     (
         FATAL_AER.replace("@", "0000:07:00.0"),
@@ -275,3 +291,19 @@ def test_a_bridges_fatal_error_costs_only_the_cards_below_it(host, serve):
 
     host.log(f"pcieport {root}: AER: device recovery failed")
     assert daemon.until(lambda view: view.codes(beside)).offered == {elsewhere.id}
+
+
+def test_a_root_port_keeps_a_mild_error_apart_from_a_network_cards_fatal_one(host, serve):
+    root = "0000:00:02.0"
+    host.bridges = {"0000:18:00.0": [root]}
+    gpu, other = host.add_nvidia(2)
+    daemon = following(serve, host)
+
+    host.log(
+        *said(FATAL_AER.replace("Fatal", "Non-Fatal"), gpu.id),
+        *said(FATAL_AER, "0000:07:00.0"),
+        f"pcieport {root}: AER: device recovery failed",
+        *said(FATAL_AER, other.id),
+    )
+
+    assert daemon.until(lambda view: view.codes(other)).offered == {gpu.id}

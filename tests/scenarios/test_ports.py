@@ -119,3 +119,50 @@ def test_a_scan_that_blocks_from_the_start_says_so_until_it_ends(host, serve):
     view = daemon.until(lambda view: not view.data["warnings"])
     assert reasons(view) == [("ports_expected", None)]
     assert daemon.metric("source_up", source="network ports") == 1
+
+
+def test_clearing_a_port_forgets_nothing_else_and_a_bare_clear_lists_what_it_drops(
+    host, serve, cli
+):
+    (gpu,) = host.add_nvidia()
+    down, gone, other = (Port(host, f"mlx5_{number}") for number in range(3))
+    daemon = serve()
+    with_ports(daemon)
+    daemon.settled()
+    gpu.announce(95)
+    down.down()
+    other.down()
+    (host.root / gone.folder).parents[1].rename(host.folder / "removed")
+    view = daemon.until(lambda view: len(reasons(view)) == 3 and view.codes(gpu))
+    assert all(f"`nodetally clear {r['subject']}`" in r["remedy"] for r in view.data["reasons"])
+
+    assert [cli("clear", port).exit_code for port in ("mlx5_0/1", "mlx5_1/1")] == [0, 0]
+
+    view = daemon.after_polls(2)
+    assert (reasons(view), view.codes(gpu)) == ([("port_down", "mlx5_2/1")], ["xid_95"])
+    assert [e["message"] for e in daemon.events() if e["state"] == "cleared"] == [
+        "port mlx5_0/1",
+        "port mlx5_1/1",
+    ]
+    mistyped = cli("clear", "mlx5_2/2")
+    assert (mistyped.exit_code, "did you mean mlx5_2/1?" in mistyped.stderr) == (2, True)
+    daemon.stop()
+    told = cli("clear").stderr
+    assert f"dropped from {gpu.id}: xid_95" in told
+    assert "dropped from mlx5_2/1: port_down" in told
+    assert "nothing was dropped" in cli("clear").stderr
+
+
+def test_the_ports_of_an_old_scan_are_not_shown_and_their_faults_stand(host, serve):
+    port = Port(host, "mlx5_0")
+    daemon = serve()
+    with_ports(daemon)
+    port.down()
+    daemon.until(reasons)
+
+    os.mkfifo(pipe := host.folder / "pipe")
+    pipe.replace(host.root / port.folder / "state")
+
+    view = daemon.until(lambda view: view.data["warnings"])
+    assert (view.data["ports"], reasons(view)) == ([], [("port_down", "mlx5_0/1")])
+    assert view.data["sources"]["network ports"]["last_answer"]

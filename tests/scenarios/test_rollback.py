@@ -1,8 +1,6 @@
 """Fleets roll back. The released daemon, from this repository's history, shares a state folder."""
 
-import io
 import subprocess
-import tarfile
 
 import pytest
 
@@ -20,7 +18,8 @@ def released(tmp_path):
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
         pytest.skip("this checkout lacks the history of 0.2.0")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "old", filter="data")
+    (tmp_path / "old").mkdir()
+    subprocess.run(["tar", "-xC", tmp_path / "old"], input=archive.stdout, check=True)
     return {"PYTHONPATH": f"{tmp_path}/old/daemon:{tmp_path}/old/probes"}
 
 

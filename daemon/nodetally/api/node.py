@@ -90,6 +90,8 @@ class Reason:
     since: str | None = None
     # Which port or site check a reason of the node is about.
     subject: str | None = None
+    # Lines for a shell that carry the remedy out. Pasting all of them does no harm.
+    commands: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,12 @@ def uncordon(
 @with_settings
 def clear(
     loaded: Loaded,
-    target: _Target = None,
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[DEVICE|PORT]", help="A device, or a port such as mlx5_1/1; none for all."
+        ),
+    ] = None,
     forget: Annotated[
         bool, typer.Option("--forget", help="Also start the count of repeated faults anew.")
     ] = False,

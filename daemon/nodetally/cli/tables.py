@@ -1,6 +1,5 @@
 """The node for a terminal. Text from devices goes in as `Text`, so it is never read as markup."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import starmap
@@ -74,9 +73,7 @@ def explained(reason: Reason) -> Iterator[RenderableType]:
         yield text(f"  Since: {reason.since}")
     yield text(f"  Remedy: {reason.remedy}")
     # Again on lines of their own, since a command that is wrapped cannot be pasted.
-    yield from (
-        text(f"    {command}") for command in re.findall(r"`([a-z-]+ [^`]+)`", reason.remedy)
-    )
+    yield from (text(f"    {command}") for command in reason.commands)
 
 
 def _sections(node: Node) -> Iterator[RenderableType]:

@@ -25,7 +25,9 @@ def attach_sources(engine: Engine, *, resident: bool) -> None:
     """`resident` is false for a command that looks once."""
     settings, clock = engine.settings, engine.clock
     host = engine.attach("host scan", partial(HostSource, settings, clock))
-    marks = engine.attach(MARKS, partial(MarkSource, settings, clock, lambda: engine.is_owner))
+    marks = engine.attach(
+        MARKS, partial(MarkSource, settings, clock, engine.calendar, lambda: engine.is_owner)
+    )
     surroundings = Surroundings(settings, clock, host, marks, engine.store.node, resident)
     for name in SIMULATED_VENDORS if settings.demo else all_vendors():
         engine.attach(name, partial(VendorSource, all_vendors()[name], surroundings))

@@ -29,7 +29,7 @@ from nodetally.sources.source import Publish, Source
 from nodetally.state.history import extended
 from nodetally.state.persisted import Persisted
 from nodetally.state.takeover import combine_histories, combine_states
-from nodetally.system.clock import Clock
+from nodetally.system.clock import Calendar, Clock
 from nodetally.times import timestamp
 from nodetally_probes.api import DeviceEvent, ProbeState
 
@@ -38,6 +38,8 @@ _S = TypeVar("_S", bound=Source)
 # How long a stopping daemon waits for the disk. An unflushed file is lost only in a power cut.
 _FLUSH_SECONDS = 2
 _LEAST_RETRY_SECONDS = 1
+# For how long the wall clock must stay ahead before anything expires by it.
+_CLOCK_STEP_INTERVALS = 60
 
 
 class Engine:
@@ -55,6 +57,7 @@ class Engine:
         """Only the owner of the state folder writes to it."""
         self.settings = settings
         self.clock = clock
+        self.calendar = Calendar(clock, _CLOCK_STEP_INTERVALS * settings.interval)
         self.is_owner = is_owner
         self.store = NodeStore(clock, self._merge)
         self._environ = environ
@@ -189,8 +192,8 @@ class Engine:
             host=host,
             reports=self._facts[VendorReport],
             now=self.clock.now(),
-            time=timestamp(wall := self.clock.wall()),
-            epoch=wall.timestamp(),
+            time=timestamp(self.clock.wall()),
+            epoch=self.calendar.epoch(),
             marks=self._latest(Marks) or Marks(),
             events=events,
             findings={name: self._facts[Findings].get(name) for name in self._sources},

@@ -10,6 +10,8 @@ NODE = ""
 # Who reported a fault, unless that is a source of the node, which gives its own name.
 # The card's probe found it in a reading:
 READING = "reading"
+# The card could not be read at all:
+FAILURE = "failure"
 # The library or the kernel log announced it, and it is latched:
 LATCH = "latch"
 # They announced an event that is not latched, and it holds only for a while:
@@ -34,6 +36,9 @@ class Fault:
     effect: Literal["degraded", "unhealthy"] | None = None
     # Its line dates from before the daemon first ran, so the card may have been reset since.
     inherited: bool = False
+    # What has been seen since it was last announced. The end of either is evidence of a repair.
+    recovery_was_asked: bool = False
+    links_were_down: bool = False
     # When it was last announced, on the monotonic clock. A storm of events must not become a storm
     # of writes, so this is not stored, and a change of it is no change of the state.
     announced_at: float = field(default=-math.inf, compare=False)

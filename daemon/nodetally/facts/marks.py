@@ -11,7 +11,7 @@ class Mark:
     action: Literal["cordon", "pause", "clear", "selftest"]
     # Tells this order from an earlier one for the same target.
     token: str
-    # A device's id; None for the whole node.
+    # A device's id, or for a `clear` a port's; None for the whole node.
     device: str | None = None
     uuid: str | None = None
     reason: str = ""
@@ -28,6 +28,11 @@ class Mark:
     by: str | None = None
     # For a `clear`: forget the card's episodes too.
     forgets: bool = False
+
+    @property
+    def is_for_port(self) -> bool:
+        """A port's id has a slash, as in `mlx5_1/1`. To an earlier release it names no device."""
+        return self.action == "clear" and self.uuid is None and "/" in (self.device or "")
 
 
 @dataclass(frozen=True)

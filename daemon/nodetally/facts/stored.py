@@ -103,6 +103,8 @@ class State:
     # Tokens of the `clear` marks that have been carried out, so that none acts twice.
     cleared: tuple[str, ...] = ()
     ports: tuple[KnownPort, ...] = ()
+    # The most links that each card has had up in this boot.
+    most_links_up: dict[str, int] = field(default_factory=dict)
     # From when on a daemon has watched this machine.
     first_ran: str | None = None
     # The sequence number of the last line in this boot's kernel log that made or cured a latch.

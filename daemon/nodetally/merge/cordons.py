@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nodetally import rules
 from nodetally.api import Cordon, Device, Reason
@@ -58,10 +59,17 @@ def apply_cordons(devices: Sequence[Device], cordons: Sequence[Cordon]) -> Itera
 def _reason(held: Sequence[Cordon]) -> Reason:
     detail = "; ".join(filter(None, (terms(c.reason, c.owner, c.until) for c in held)))
     since = min(filter(None, (cordon.since for cordon in held)), default=None)
+    # The node's cordon is no one device's to lift.
+    own = [cordon for cordon in held if cordon.device]
     # One with no owner can only be lifted with all the others on its target, so it comes last.
-    steps = " and ".join(f"`{_lifting(c)}`" for c in sorted(held, key=lambda c: c.owner is None))
-    rule = rules.RULES["cordoned"]._replace(remedy=f"Run {steps}.")
-    return reason_for(Cause("cordoned", detail, since), rule)
+    steps = [_lifting(c) for c in sorted(own or held, key=lambda cordon: cordon.owner is None)]
+    run = " and ".join(f"`{step}`" for step in steps)
+    if not own:
+        remedy = f"The whole node is cordoned. To offer all of it again, run {run}."
+    else:
+        remedy = f"Run {run}." + (" The whole node is cordoned too." if own != held else "")
+    reason = reason_for(Cause("cordoned", detail, since), rules.RULES["cordoned"])
+    return replace(reason, remedy=remedy, commands=tuple(steps) if own else ())
 
 
 def _lifting(cordon: Cordon) -> str:

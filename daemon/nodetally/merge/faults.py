@@ -9,16 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from nodetally import rules
-from nodetally.facts.faults import EVENT, LATCH, Fault, Findings
+from nodetally.facts.faults import EVENT, LATCH, READING, Fault, Findings
 from nodetally.rules import By, Effect, Rule
 from nodetally.rules.reasons import Cause
-from nodetally.rules.rule import RESET_AND_CLEAR, WHEN_CURED, WHEN_OVER, WHEN_READ
+from nodetally.rules.rule import RESET_AND_CLEAR, WHEN_CURED, WHEN_OVER
 from nodetally.settings import Settings
-
-_PERHAPS_CURED = (
-    "The line is old, and the driver reports no trouble now. "
-    "If the device has been reset or has worked since, run `nodetally clear ID`."
-)
 
 
 class Faults:
@@ -53,7 +48,22 @@ class Faults:
         known = own.get(fault.key, fault)
         says_more = (fault.detail and not known.detail) or _may_be_cured(known)
         kept = fault if says_more and not _may_be_cured(fault) else known
-        own[fault.key] = replace(kept, announced_at=max(known.announced_at, fault.announced_at))
+        # What was seen before the fault came again is no evidence of its repair.
+        own[fault.key] = replace(
+            kept,
+            announced_at=max(known.announced_at, fault.announced_at),
+            recovery_was_asked=False,
+            links_were_down=False,
+        )
+
+    def witness(self, subject: str, *, recovery_is_asked: bool, links_are_down: bool) -> None:
+        """Note on a card's latches what it shows now, so that the end of that can end them."""
+        for fault in self.of(subject, LATCH):
+            self._by_subject[subject][fault.key] = replace(
+                fault,
+                recovery_was_asked=fault.recovery_was_asked or recovery_is_asked,
+                links_were_down=fault.links_were_down or links_are_down,
+            )
 
     def review(self, subject: str, source: str, findings: Findings) -> None:
         """Raise what a source has found, and end what it has looked for and not found."""
@@ -68,8 +78,9 @@ class Faults:
             del own[fault.key]
         for fault in standing:
             own.setdefault(fault.key, fault)
-        # If the kernel log told of the same fault, that is over too.
-        if gone := {fault.code for fault in earlier} - {fault.code for fault in standing}:
+        # If the kernel log told of the same fault as a reading, that is over too.
+        gone = {fault.code for fault in earlier} - {fault.code for fault in standing}
+        if gone and source == READING:
             self.end(By.LOOK, subject, lambda fault: fault.source == LATCH and fault.code in gone)
 
     def end(
@@ -101,25 +112,19 @@ class Faults:
         if fault.source == EVENT:
             return rule._replace(ends=WHEN_OVER)
         if fault.source == LATCH and rule.ends == WHEN_OVER:
-            # Its line, or `[policy]`, has made an event grave enough to be latched.
+            # `[policy]` has made an event grave enough to be latched.
             rule = rule._replace(ends=WHEN_CURED)
         if fault.effect == "unhealthy" and fault.code not in self._policy:
-            rule = rule._replace(effect=Effect.UNHEALTHY, remedy=RESET_AND_CLEAR)
+            remedy = RESET_AND_CLEAR if fault.source == LATCH else rule.remedy
+            rule = rule._replace(effect=Effect.UNHEALTHY, remedy=remedy)
         return rule
 
-    def cause(self, fault: Fault, needs_no_recovery: bool = False) -> Cause:
-        """A fault as a reason's cause. `needs_no_recovery` is what its card's driver last said."""
-        rule = self.rule_of(fault)
-        if fault.source not in (LATCH, EVENT):
-            return Cause(fault.code, fault.detail, rule=rule)
-        if fault.effect == "degraded" or (fault.inherited and needs_no_recovery):
-            rule = rule._replace(effect=min(rule.effect, Effect.DEGRADED), remedy=_PERHAPS_CURED)
-        elif rule.ends == WHEN_READ:
-            # The probe may never have seen what the log told of, and then cannot see it end.
-            rule = rule._replace(remedy=f"{rule.remedy} If it stays, run `nodetally clear ID`.")
-        line = f" in the kernel log: {fault.detail}" if fault.detail else ""
-        detail = f"seen {fault.since}{line}" if fault.since else ""
-        return Cause(fault.code, detail, fault.since, rule=rule)
+    def cause(self, fault: Fault) -> Cause:
+        """A fault as the cause of a reason."""
+        detail = fault.detail
+        if fault.since:
+            detail = f"seen {fault.since}" + (f" in the kernel log: {detail}" if detail else "")
+        return Cause(fault.code, detail, fault.since, rule=self.rule_of(fault))
 
 
 def _may_be_cured(fault: Fault) -> bool:

@@ -1,6 +1,7 @@
 """What a card's report shows to be wrong, and what it could not look for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally.api import Occupancy
@@ -12,6 +13,12 @@ from nodetally_probes.api import Condition, DeviceReport, Finding, Vendor
 
 # An idle card lowers its PCIe generation, so only a card that is this busy is judged by it.
 _BUSY_RATIO = 0.75
+# New cards have set this flag with no error behind it, so only one of the others makes it grave.
+_UNREPAIRABLE = Finding.MEMORY_UNREPAIRABLE
+_MEMORY_ERRORS = (
+    *("ecc_uncorrected", "ecc_double_bit", "remap_pending", "remap_failed", "sram_worn"),
+    *("xid_48", "xid_64", "xid_94", "xid_95", "xid_140"),
+)
 
 
 class Evidence(NamedTuple):
@@ -98,13 +105,19 @@ def _links_down(report: DeviceReport, most_seen: int, siblings: Siblings) -> Ite
         yield f"{up} of {most_seen} are up"
 
 
+def _has_memory_errors(faults: Iterable[Fault]) -> bool:
+    """Whether a card's faults back its flag of unrepairable memory, or have done so before."""
+    return any(f.code in _MEMORY_ERRORS or (f.code == _UNREPAIRABLE and f.effect) for f in faults)
+
+
 def findings_of(
     report: DeviceReport,
     most_links_up: int,
     leftover_for: Mapping[str | None, float],
     siblings: Siblings,
+    standing: Iterable[Fault],
 ) -> Findings:
-    """Those of a card and of its partitions."""
+    """Those of a card and of its partitions. `standing` are the card's faults so far."""
     occupancy, found, unchecked = occupancy_of(report), [], set()
     reports: dict[str | None, DeviceReport] = {p.name: own for p, own in report.parts().items()}
     for name, own in {**reports, None: report}.items():
@@ -114,13 +127,9 @@ def findings_of(
         found += [Fault(c.finding.value, c.detail, name or "") for c in evidence.conditions]
         unchecked |= {(code, name or "") for code in evidence.unchecked}
     found += [Fault("link_down", detail) for detail in _links_down(report, most_links_up, siblings)]
+    if report.readings.get("remapped_uncorrected_rows") or _has_memory_errors([*standing, *found]):
+        found = [replace(f, effect="unhealthy") if f.code == _UNREPAIRABLE else f for f in found]
     if siblings.links_are_cut:
         found = [fault for fault in found if fault.code != Finding.LINK_DOWN]
         unchecked.discard((Finding.LINK_DOWN, ""))
     return Findings(tuple(found), frozenset(unchecked))
-
-
-def needs_no_recovery(report: DeviceReport) -> bool:
-    """Whether the driver was asked for a recovery action, and gave none."""
-    found = {*report.unchecked, *(condition.finding for condition in report.conditions)}
-    return found.isdisjoint((Finding.RESET_REQUIRED, Finding.REBOOT_REQUIRED))

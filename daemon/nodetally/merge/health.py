@@ -2,21 +2,24 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally import rules
 from nodetally.api import Occupancy, ProbeStatus
-from nodetally.facts.faults import EVENT, LATCH, READING
+from nodetally.facts.faults import EVENT, FAILURE, LATCH, READING, Fault, Findings
 from nodetally.facts.vendors import NEVER, Answer
+from nodetally.flaps import Flaps
 from nodetally.merge.cards import Card, Presence
+from nodetally.merge.evidence import asks_for_recovery, latch_cause, weigh
 from nodetally.merge.faults import Faults
-from nodetally.merge.findings import Siblings, findings_of, needs_no_recovery
+from nodetally.merge.findings import Siblings, findings_of
 from nodetally.merge.inputs import CardState, Inputs
 from nodetally.merge.occupancy import occupancy_of
 from nodetally.rules import Effect
 from nodetally.rules.reasons import Cause, apply_rules
+from nodetally.settings import Settings
 from nodetally_probes.api import Condition, Finding, ProbeState
 
 _WHILE_SUSPECTED = "Wait. It is being tested alone, and is then offered again or found faulty."
@@ -38,55 +41,86 @@ def assess(
     probe: ProbeStatus,
     card_state: CardState,
     faults: Faults,
+    most_links_up: int,
     siblings: Siblings,
     inputs: Inputs,
 ) -> Assessment:
     """Review a card's faults by its answer, gather its causes, and move its probation along."""
-    settings, answer = inputs.settings, card.answer
+    settings, answer, key = inputs.settings, card.answer, card.key
     fresh_until = answer.read_at + settings.max_age if answer else NEVER
     answering = probe.state in (ProbeState.OK, ProbeState.STARTING)
     fresh = answer is not None and inputs.now < fresh_until and answering
     causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh))})
+    found: Sequence[Fault] = ()
     if answer and fresh:
         card_state = _after_reading(card_state, answer)
         leftover_for = {part: answer.read_at - at for part, at in card_state.leftover_since.items()}
-        findings = findings_of(answer.report, card_state.most_links_up, leftover_for, siblings)
-        # The workers forget a conviction when slots shift, but a card that has not answered since
-        # its fault is no mere suspect.
-        is_still_out = card_state.outages.is_open and card_state.own_outage
-        cause_of = _suspicion if answer.suspected and not is_still_out else Cause
-        if not answer.failed:
-            faults.review(card.key, READING, findings)
-        for fault in (*findings.found, *(() if answer.failed else faults.of(card.key, READING))):
-            causes[fault.part].append(cause_of(fault.code, fault.detail))
-
-    ruling, outages, reads = (
-        apply_rules(causes[""], settings.policy),
-        card_state.outages,
-        card_state.reads,
-    )
-    is_on_probation = not outages.has_been_good(reads + 1, settings.recovery_polls)
-    if ruling.is_fault and probe.state is ProbeState.OK:
-        card_state = replace(
-            card_state, outages=outages.failing(reads), own_outage=ruling.is_own_fault
-        )
-    elif probe.has_failed and card_state.listed:
-        is_own = is_on_probation and card_state.own_outage
-        card_state = replace(card_state, outages=outages.failing(reads), own_outage=is_own)
-    elif is_on_probation and answer and fresh:
+        findings = findings_of(answer.report, most_links_up, leftover_for, siblings, faults.of(key))
         if not answer.suspected:
-            card_state = replace(card_state, outages=outages.working(reads))
-        if not card_state.outages.has_been_good(reads + 1, settings.recovery_polls):
-            causes[""].append(Cause("recovering"))
+            card_state = _review(faults, key, answer, findings, card_state)
+            found = findings.found
+        elif not faults.of(key, FAILURE):
+            causes[""] += map(_suspicion, findings.found)
+    elif card.presence not in (Presence.LISTED, Presence.UNASKED):
+        unlisted = (Fault(c.code, c.detail) for c in causes[""] if c.code == "not_listed")
+        faults.review(key, FAILURE, Findings(tuple(unlisted)))
+    if card.presence in (Presence.LISTED, Presence.UNASKED):
+        # A library that fails as a whole may be why the card could not be read.
+        failures = () if probe.has_failed else faults.of(key, FAILURE)
+        for fault in (*failures, *faults.of(key, READING), *found):
+            causes[fault.part].append(faults.cause(fault))
 
-    for fault in (*faults.of(card.key, LATCH), *faults.of(card.key, EVENT)):
-        causes[""].append(faults.cause(fault, card_state.needs_no_recovery))
+    card_state, is_recovering = _probation(card_state, causes[""], card, probe, fresh, settings)
+    if is_recovering:
+        causes[""].append(Cause("recovering"))
+    is_asked = card_state.asks_for_recovery
+    causes[""] += (latch_cause(faults, latch, is_asked) for latch in faults.of(key, LATCH))
+    causes[""] += map(faults.cause, faults.of(key, EVENT))
     return Assessment(causes, fresh, card_state, fresh_until if fresh else math.inf)
 
 
-def _suspicion(code: str, detail: str) -> Cause:
-    rule = rules.RULES[code]._replace(effect=Effect.UNKNOWN, remedy=_WHILE_SUSPECTED)
-    return Cause(code, detail, rule=rule)
+def _review(
+    faults: Faults, key: str, answer: Answer, findings: Findings, card_state: CardState
+) -> CardState:
+    """A card that sleeps, or that we may not open, shows nothing about its faults."""
+    if any(fault.code in (Finding.ASLEEP, Finding.ACCESS_DENIED) for fault in findings.found):
+        return card_state
+    faults.review(key, FAILURE, Findings(findings.found if answer.failed else ()))
+    if not answer.failed:
+        faults.review(key, READING, findings)
+    weigh(faults, key, answer, findings)
+    return replace(card_state, asks_for_recovery=answer.failed or asks_for_recovery(findings))
+
+
+def _probation(
+    state: CardState,
+    causes: list[Cause],
+    card: Card,
+    probe: ProbeStatus,
+    fresh: bool,
+    settings: Settings,
+) -> tuple[CardState, bool]:
+    """Also returns whether the card is back from an outage, and has good polls left to show."""
+
+    def is_due(outages: Flaps) -> bool:
+        return not outages.has_been_good(state.reads + 1, settings.recovery_polls)
+
+    ruling, failing = apply_rules(causes, settings.policy), state.outages.failing(state.reads)
+    if ruling.is_fault and probe.state is ProbeState.OK:
+        return replace(state, outages=failing, own_outage=ruling.is_own_fault), False
+    if probe.has_failed and state.listed:
+        is_own = state.own_outage and is_due(state.outages)
+        return replace(state, outages=failing, own_outage=is_own), False
+    if ruling.is_fault or not fresh:
+        return state, False
+    if state.outages.is_open and card.answer and not card.answer.suspected:
+        state = replace(state, outages=state.outages.working(state.reads))
+    return state, is_due(state.outages)
+
+
+def _suspicion(fault: Fault) -> Cause:
+    rule = rules.RULES[fault.code]._replace(effect=Effect.UNKNOWN, remedy=_WHILE_SUSPECTED)
+    return Cause(fault.code, fault.detail, rule=rule)
 
 
 def _after_reading(card_state: CardState, answer: Answer) -> CardState:
@@ -101,8 +135,6 @@ def _after_reading(card_state: CardState, answer: Answer) -> CardState:
         reads=reads,
         read_at=answer.read_at,
         was_unreadable=answer.failed if is_named else card_state.was_unreadable,
-        most_links_up=max(card_state.most_links_up, report.readings.get("links_up") or 0),
-        needs_no_recovery=not answer.failed and needs_no_recovery(report),
         leftover_since={
             part: card_state.leftover_since.get(part, answer.read_at)
             for part, occupancy in occupancy_of(report).items()

@@ -26,7 +26,7 @@ class Inputs:
     environ: Mapping[str, str]
     host: HostFacts
     reports: Mapping[str, VendorReport]
-    # The monotonic clock; and the same instant as a timestamp, and in seconds since the epoch.
+    # The monotonic clock; and the same instant as a timestamp, and by the `Calendar`.
     now: float
     time: str = ""
     epoch: float = 0
@@ -89,9 +89,8 @@ class CardState:
     outages: Flaps = field(default_factory=Flaps)
     own_outage: bool = False
     events: dict[str, EventCount] = field(default_factory=dict)
-    most_links_up: int = 0
-    # Whether its driver last said that it needs no recovery; true until it is read.
-    needs_no_recovery: bool = True
+    # Whether its driver last asked for a recovery; None if it cannot say, and false until read.
+    asks_for_recovery: bool | None = False
     # When memory was first found left over, by partition; the whole card is under None.
     leftover_since: Mapping[str | None, float] = field(default_factory=dict)
 

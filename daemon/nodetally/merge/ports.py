@@ -26,7 +26,8 @@ class PortAssessment(NamedTuple):
 
 def assess_ports(stored: Sequence[KnownPort], inputs: Inputs) -> PortAssessment:
     """Judge the ports that have been active in this boot."""
-    if inputs.ports is None:
+    # The ports of an old scan must not pass for fresh. Their faults stand.
+    if inputs.ports is None or inputs.sources[PORTS].problem:
         return PortAssessment((), tuple(stored))
     exclude = inputs.settings.exclude
     present = {s.key: s for s in inputs.ports.ports if s.port.pci_address not in exclude}

@@ -1,10 +1,12 @@
-"""Filling a remedy in, so that its commands can be pasted."""
+"""Filling a remedy in for its card or port, and choosing the commands that are safe to paste."""
 
+import re
 import shlex
 from dataclasses import replace
 
 from nodetally.api import Device, Reason
-from nodetally.rules.rule import ID, RESET_STEP
+from nodetally.rules.rule import ID, ITS_JOBS, RESET_STEP, TO_PASTE
+from nodetally_probes.api.quirks import Reset
 from nodetally_probes.vendors import quirks_of
 
 
@@ -12,15 +14,35 @@ def with_remedies(device: Device) -> Device:
     """A partition is reset and cleared with its card."""
     if not device.reasons:
         return device
-    card = device.parent if device.partition else device.id
-    command, address = quirks_of(device.probe).reset_command, device.pci_address
-    reset = f"`{command} {address}`" if command and address else f"{RESET_STEP} with its own tool"
-    return replace(device, reasons=tuple(filled(r, card, reset) for r in device.reasons))
+    card, quirks = device.parent if device.partition else device.id, quirks_of(device.probe)
+    request = " ".join(r.message for r in device.reasons if r.code == "reset_required")
+    reset = next((reset for reset in quirks.resets if re.search(reset.sign, request)), None)
+    reasons = (
+        replace(reason, remedy=quirks.remedy(reason.code, device.product or "") or reason.remedy)
+        for reason in device.reasons
+    )
+    address = device.pci_address
+    return replace(device, reasons=tuple(filled(r, card, reset, address) for r in reasons))
 
 
-def filled(reason: Reason, card: str | None = None, reset: str = RESET_STEP) -> Reason:
-    """With no card, the commands are for the whole node."""
-    remedy, id = reason.remedy.replace(RESET_STEP, reset), f" {shlex.quote(card)}" if card else ""
-    for after in "` ":
-        remedy = remedy.replace(f" {ID}{after}", f"{id}{after}")
-    return replace(reason, remedy=remedy)
+def filled(
+    reason: Reason, id: str | None, reset: Reset | None = None, address: str | None = None
+) -> Reason:
+    """`id` is that of the card or the port."""
+    remedy, command = reason.remedy, f"{reset.command} {address}" if reset and address else None
+    steps = next((steps for words, steps in TO_PASTE.items() if words in remedy), ())
+    is_shared = reset is not None and reset.is_shared
+    if RESET_STEP in remedy and (command is None or is_shared):
+        # Nothing would stop a pasted reset from ending the jobs of other cards.
+        steps = ()
+    if is_shared:
+        remedy = remedy.replace(ITS_JOBS, "all jobs on the node")
+    remedy = remedy.replace(
+        RESET_STEP, f"`{command}`" if command else f"{RESET_STEP} with its own tool"
+    )
+
+    def named(text: str) -> str:
+        return re.sub(rf"(?<= ){ID}\b", lambda _: shlex.quote(id or ID), text)
+
+    commands = (named(step.replace(RESET_STEP, command or "")) for step in steps)
+    return replace(reason, remedy=named(remedy), commands=tuple(commands))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from nodetally import rules
 from nodetally.api import Device, Health, Node, Port, ProbeStatus
 from nodetally.api.quantity import plain
-from nodetally.facts.faults import READING
+from nodetally.facts.faults import FAILURE, READING
 from nodetally.facts.stored import KnownCard, State
 from nodetally.merge import stored
 from nodetally.merge.cards import Card, Presence
@@ -41,11 +41,11 @@ def merge(state: State, card_states: Mapping[str, CardState], inputs: Inputs) ->
     state, faults = stored.still_valid(state, inputs)
     faults.expire(inputs.now)
     counter = EventCounter(card_states, faults, inputs)
-    state, cleared = stored.carry_out_clears(state, faults, counter, card_states, inputs)
+    state, cleared = stored.carry_out_clears(state, faults, counter, inputs)
     state = apply_log(state, faults, counter, inputs)
     ports = assess_ports(state.ports, inputs)
     episodes = EpisodeCounter(state.episodes, inputs)
-    vendors = _Vendors(inputs, card_states, faults, counter, episodes)
+    vendors = _Vendors(inputs, card_states, faults, counter, episodes, dict(state.most_links_up))
     # The stored cards of a vendor that we lack, such as a broken plug-in's, are kept.
     known = [card for card in state.cards if card.vendor not in inputs.reports]
     for name in inputs.reports:
@@ -60,8 +60,11 @@ def merge(state: State, card_states: Mapping[str, CardState], inputs: Inputs) ->
         state,
         cards=tuple(known),
         # A card that has left for good takes along what was read from it.
-        faults=tuple(f for f in faults.all() if f.source != READING or f.subject in keys),
+        faults=tuple(
+            f for f in faults.all() if f.source not in (READING, FAILURE) or f.subject in keys
+        ),
         ports=ports.known,
+        most_links_up=vendors.most_links_up,
         episodes=episodes.all(keys),
     )
     lapses = (inputs.now + mark.until - inputs.epoch for mark in in_force(inputs) if mark.until)
@@ -80,6 +83,7 @@ class _Vendors:
     faults: Faults
     counter: EventCounter
     episodes: EpisodeCounter
+    most_links_up: dict[str, int]
     devices: list[Device] = field(default_factory=list)
     probes: list[ProbeStatus] = field(default_factory=list)
     expiries: list[float] = field(default_factory=list)
@@ -99,7 +103,10 @@ class _Vendors:
         for card in cards:
             key = card.key
             before = self.card_states.get(key, CardState())
-            found = assess(card, probe, before, self.faults, siblings, inputs)
+            if card.answer and (up := card.answer.report.readings.get("links_up")):
+                self.most_links_up[key] = max(up, self.most_links_up.get(key, 0))
+            most = self.most_links_up.get(key, 0)
+            found = assess(card, probe, before, self.faults, most, siblings, inputs)
             self.card_states[key] = found.card_state
             self.expiries.append(found.expires_at)
             devices = list(devices_of(card, vendor, probe, found, inputs))
@@ -166,7 +173,7 @@ def _node(
         cordon_reason="; ".join(cordon.reason for cordon in of_node if cordon.reason),
         cordons=cordons,
         health=own.health or Health.HEALTHY,
-        reasons=tuple(map(filled, own.reasons)),
+        reasons=tuple(filled(reason, reason.subject) for reason in own.reasons),
         kernel_log=inputs.kernel_log,
         ports=ports,
         checks=tuple(inputs.checks.values()),

@@ -1,12 +1,17 @@
 """Bringing what is remembered up to date: reboots, clones and `clear` marks."""
 
 from dataclasses import replace
+from functools import partial
 
+from nodetally.facts.faults import NODE, Fault
 from nodetally.facts.stored import Record, State
 from nodetally.merge.events import EventCounter
 from nodetally.merge.faults import Faults
-from nodetally.merge.inputs import CardState, Inputs
+from nodetally.merge.inputs import Inputs
+from nodetally.merge.ports import PORTS
 from nodetally.rules import By
+
+_MOST_GONE = 100
 
 
 def still_valid(state: State, inputs: Inputs) -> tuple[State, Faults]:
@@ -20,7 +25,7 @@ def still_valid(state: State, inputs: Inputs) -> tuple[State, Faults]:
     faults = Faults(state.faults, inputs.settings)
     if before and before.boot_id and machine.boot_id and before.boot_id != machine.boot_id:
         faults.end(By.REBOOT)
-        state = replace(state, ports=(), log_position=None)
+        state = replace(state, ports=(), most_links_up={}, log_position=None)
     return replace(state, machine=machine), faults
 
 
@@ -28,7 +33,6 @@ def carry_out_clears(
     state: State,
     faults: Faults,
     counter: EventCounter,
-    card_states: dict[str, CardState],
     inputs: Inputs,
 ) -> tuple[State, set[str]]:
     """Act on each `clear` mark once. Also returns the cards to forget if they are absent."""
@@ -40,18 +44,27 @@ def carry_out_clears(
         if name is None:
             faults.end(By.CLEAR)
             state = replace(state, ports=())
+        elif mark.is_for_port:
+            faults.end(By.CLEAR, NODE, partial(_is_on_port, name))
+            state = replace(state, ports=tuple(port for port in state.ports if port.id != name))
         for card in (card for card in state.cards if name is None or name in (card.id, card.uuid)):
             keys.add(card.uuid or card.id)
             # What the kernel log has told of is kept by address until the card has answered.
             for key in {card.uuid or card.id, card.id}:
                 faults.end(By.CLEAR, key)
                 counter.forget(key)
-                if key in card_states:
-                    card_states[key] = replace(card_states[key], most_links_up=0)
         if mark.forgets:
             episodes = {
                 card: replace(own, began=()) if (mark.uuid or mark.device) in (None, card) else own
                 for card, own in state.episodes.items()
             }
             state = replace(state, episodes=episodes)
-    return replace(state, cleared=tuple(mark.token for mark in marks)), keys
+    # A mark that is gone for one read and then returns must not act again.
+    tokens = [mark.token for mark in marks]
+    gone = [token for token in state.cleared if token not in tokens][-_MOST_GONE:]
+    links = {key: most for key, most in state.most_links_up.items() if key not in keys}
+    return replace(state, cleared=(*gone, *tokens), most_links_up=links), keys
+
+
+def _is_on_port(port: str, fault: Fault) -> bool:
+    return (fault.source, fault.part) == (PORTS, port)

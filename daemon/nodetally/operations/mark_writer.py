@@ -1,5 +1,6 @@
 """Leaving marks in the state folder, and checking that the daemon has seen them."""
 
+import contextlib
 import getpass
 import os
 import secrets
@@ -41,6 +42,12 @@ class MarkWriter:
     def known(self) -> Node:
         """The daemon's node, or else a look of our own."""
         return self.node or self._reader.look()
+
+    def look(self) -> Node | None:
+        """A new look of our own, if one can be had."""
+        with contextlib.suppress(CannotTellError):
+            return self._reader.look(self._reader.settings.deadline)
+        return None
 
     def find(self, target: str | None) -> Device | None:
         """The device that an operator names; None for the node."""

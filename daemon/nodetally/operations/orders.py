@@ -9,6 +9,7 @@ from nodetally.merge.cordons import targets
 from nodetally.operations.mark_writer import MarkWriter, new_token
 from nodetally.state import marks, pauses
 from nodetally.system.clock import Clock
+from nodetally.text import suggest
 from nodetally_probes.api.pci import parse_address
 
 _MAX_REASON, _MAX_OWNER = 500, 64
@@ -56,20 +57,52 @@ def uncordon(writer: MarkWriter, target: str | None, owner: str | None, *, every
 
 def clear(writer: MarkWriter, target: str | None, *, forget: bool) -> tuple[str, list[str]]:
     """Returns what was done, and remarks on it. Raises RefusedError."""
+    if target and "/" in target:
+        port = _find_port(writer.known, target)
+        writer.put(Mark("clear", new_token(), port))
+        return f"cleared the port {port}", []
     device = writer.find(target)
     if device and device.partition:
         device = writer.find(device.parent)
+    # With no daemon, a look that fails must not keep an operator from clearing everything.
+    before = writer.node or (writer.known if device else writer.look())
     tests = marks.read(writer.folder).of("selftest")
     # The mark stays: if the daemon dies before it has saved its state, the next carries it out.
     after = writer.put(Mark("clear", new_token(), *_names(device), forgets=forget))
     if failed := [test for test in tests if device is None or test.card == device.uuid]:
         after = writer.remove(failed)
-    still_out = [
+    after = after or (None if device else writer.look())
+    remarks = []
+    if before and after and device is None:
+        left = _reasons(after)
+        dropped = [(key[0], why) for key, why in _reasons(before).items() if key not in left]
+        remarks = [f"dropped from {name}: {why}" for name, why in dropped] or [
+            "nothing was dropped"
+        ]
+    remarks += [
         f"{other.id} is still out: {other.reasons[0].message}"
         for other in (after.devices if after else ())
         if other.in_capacity and not other.allocatable and (device is None or device.id == other.id)
     ]
-    return f"cleared {device.id if device else 'every device'}", still_out
+    return f"cleared {device.id if device else 'every device and port'}", remarks
+
+
+def _find_port(node: Node, name: str) -> str:
+    # A port that has gone is known only by its reason.
+    gone = (reason.subject for reason in node.reasons if reason.code.startswith("port_"))
+    ids = list(dict.fromkeys([*(port.id for port in node.ports), *filter(None, gone)]))
+    if name.strip() not in ids:
+        raise RefusedError(f"there is no port {name!r}; {suggest(name, ids)}")
+    return name.strip()
+
+
+def _reasons(node: Node) -> dict[tuple[str, str], str]:
+    """The message of each reason of a card or of the node, by its owner and its code."""
+    cards = (device for device in node.devices if not device.partition)
+    return {
+        **{(r.subject or "the node", r.code): f"{r.code}: {r.message}" for r in node.reasons},
+        **{(card.id, r.code): f"{r.code}: {r.message}" for card in cards for r in card.reasons},
+    }
 
 
 def pause(writer: MarkWriter, length: float) -> None:

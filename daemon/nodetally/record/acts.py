@@ -27,7 +27,7 @@ def acts(
     devices = {device.id: device for device in node.devices}
 
     def event(mark: Mark, state: str, message: str, by: str | None) -> Event:
-        target = ids[mark]
+        target = None if mark.is_for_port else ids[mark]
         kind, subject = ("device", target) if target else ("node", node.resources.node)
         serial = devices[subject].serial if subject in devices else None
         codes = ("cordoned",) if target and state == "cordoned" else ()
@@ -50,6 +50,7 @@ def acts(
     for mark in marks:
         if mark.token not in old:
             reason = "its count of faults too" if mark.forgets else mark.reason
+            reason = f"port {mark.device}" if mark.is_for_port else reason
             message = terms(reason, mark.owner, end_of(mark))
             made = event(mark, _STATES[mark.action], message, mark.by)
             # It may have been made while no daemon ran.

@@ -6,10 +6,12 @@ from nodetally.rules.rule import (
     RESET,
     RESET_AND_CLEAR,
     RESET_AND_TEST,
-    WHEN_CURED,
+    SEND_IN,
     WHEN_IT_ANSWERS,
+    WHEN_NOT_ASKED,
     WHEN_READ,
     WHEN_REPAIRED,
+    WHEN_RESET,
     Effect,
     Ending,
     Rule,
@@ -32,7 +34,7 @@ FAULTS: Mapping[str, Rule] = {
         Effect.MISSING,
         "The card is on the bus, but the vendor's library does not list it",
         "Look for its address in the kernel log; bind the vendor's driver, or reboot.",
-        Ending("when it is listed"),
+        until_gone("when it is listed"),
     ),
     "expected": Rule(
         Effect.MISSING,
@@ -66,7 +68,9 @@ FAULTS: Mapping[str, Rule] = {
     "unavailable": Rule(
         Effect.UNHEALTHY, "The driver reports the device as unavailable", RESET, WHEN_READ, True
     ),
-    "reset_required": Rule(Effect.UNHEALTHY, "The device needs a reset", RESET, WHEN_READ, True),
+    "reset_required": Rule(
+        Effect.UNHEALTHY, "The device needs a reset", RESET, WHEN_NOT_ASKED, True
+    ),
     "reboot_required": Rule(
         Effect.UNHEALTHY, "The device needs a reboot", "Drain and reboot the node.", WHEN_READ, True
     ),
@@ -85,9 +89,10 @@ FAULTS: Mapping[str, Rule] = {
         True,
     ),
     "memory_unrepairable": Rule(
-        Effect.UNHEALTHY,
+        Effect.DEGRADED,
         "It has faulty memory that cannot be repaired",
-        "Replace the card.",
+        "Replace the card if it has had a memory error; it is then withdrawn. "
+        "If it has had none, ask the vendor, as the driver may be wrong.",
         WHEN_REPAIRED,
         True,
     ),
@@ -116,7 +121,7 @@ FAULTS: Mapping[str, Rule] = {
         Effect.UNHEALTHY,
         "The device announced a double-bit memory error",
         RESET_AND_CLEAR,
-        WHEN_CURED,
+        WHEN_RESET,
         True,
     ),
     "self_test_failed": Rule(
@@ -132,8 +137,7 @@ FAULTS: Mapping[str, Rule] = {
     "repeat_faults": Rule(
         Effect.DEGRADED,
         "The card keeps failing",
-        "Have it repaired or replaced; `nodetally show ID` prints what the vendor will ask for. "
-        "To count anew, run `nodetally clear ID --forget`.",
+        f"{SEND_IN} If the cause lay elsewhere, clear it with --forget to count anew.",
         Ending(f"with fewer than {REPEATS} faults in {REPEAT_DAYS} days, or with `clear --forget`"),
         True,
     ),
@@ -141,7 +145,7 @@ FAULTS: Mapping[str, Rule] = {
         Effect.DEGRADED,
         "The driver advises a recovery step",
         "Let multi-GPU jobs end, then take the step.",
-        WHEN_READ,
+        WHEN_NOT_ASKED,
         True,
     ),
     "remap_pending": Rule(

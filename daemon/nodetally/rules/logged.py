@@ -2,19 +2,19 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import WHEN_CURED, WHEN_OVER, Effect, Ending, Rule
-
-_REBOOT = "Reboot the node; if it recurs, check the card's seating, power and cooling."
+from nodetally.rules.rule import REBOOT, WHEN_CURED, WHEN_OVER, WHEN_STARTED, Effect, Ending, Rule
 
 
-def _fatal(meaning: str, remedy: str = _REBOOT) -> Rule:
+def _fatal(meaning: str, remedy: str = REBOOT) -> Rule:
     return Rule(Effect.UNHEALTHY, meaning, remedy, WHEN_CURED, True)
 
 
 LOGGED: Mapping[str, Rule] = {
     "fell_off_bus": _fatal("The device has fallen off the bus"),
     "probe_failed": _fatal("The device was dead when the driver was bound to it"),
-    "init_failed": _fatal("The driver could not initialise the device"),
+    "init_failed": Rule(
+        Effect.UNHEALTHY, "The driver could not initialise the device", REBOOT, WHEN_STARTED, True
+    ),
     "reset_failed": _fatal("The driver could not reset the device"),
     "fatal_error": _fatal(
         "The hardware has raised a fatal error",

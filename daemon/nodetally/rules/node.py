@@ -8,7 +8,7 @@ from nodetally.rules.rule import WHEN_CURED, Effect, Rule, until_gone
 FLAPS, FLAP_WINDOW_SECONDS = 3, 600
 
 _CABLE = "Check its cable, its transceiver and the switch."
-_ON_PURPOSE = "If that is on purpose, run `nodetally clear`."
+_ON_PURPOSE = "If that is on purpose, run `nodetally clear ID`."
 _SEE_CHECK = "Repair what the check names."
 _WHEN_IT_PASSES = until_gone("when the check says otherwise")
 
@@ -24,14 +24,14 @@ OF_NODE: Mapping[str, Rule] = {
         Effect.DEGRADED,
         "A network port that was active is down",
         f"{_CABLE} {_ON_PURPOSE}",
-        until_gone("when it is active, at a reboot, or with `nodetally clear`"),
+        until_gone("when it is active, at a reboot, or with `nodetally clear ID`"),
         True,
     ),
     "port_slow": Rule(
         Effect.DEGRADED,
         "A network port is slower than it was",
         f"{_CABLE} {_ON_PURPOSE}",
-        until_gone("when it is as fast again, at a reboot, or with `nodetally clear`"),
+        until_gone("when it is as fast again, at a reboot, or with `nodetally clear ID`"),
         True,
     ),
     "port_flapping": Rule(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import WHEN_IT_ANSWERS, Effect, Ending, Rule
+from nodetally.rules.rule import RESUME, WHEN_IT_ANSWERS, Effect, Ending, Rule
 from nodetally_probes.api import ProbeState
 
 _RETRIED = Ending("by itself, once repaired")
@@ -14,7 +14,7 @@ UNASKED: Mapping[str, Rule] = {
     "paused": Rule(
         Effect.UNKNOWN,
         "Polling is paused",
-        "Run `nodetally resume`.",
+        RESUME,
         Ending("when the pause ends"),
     ),
     "stale": Rule(

@@ -24,6 +24,12 @@ class By(Flag):
     LOOK = auto()
     # A line of the kernel log names it as cured.
     CURE = auto()
+    # The card has been read well since it was announced.
+    READ = auto()
+    # The driver has asked for a reset or a reboot, and no longer does.
+    RECOVERY = auto()
+    # Links that were seen down are up again, and the driver asks for no recovery.
+    LINKS = auto()
     # It has not been announced for `EVENT_HOLD_INTERVALS`.
     TIME = auto()
     REBOOT = auto()
@@ -64,15 +70,44 @@ WHEN_CURED = Ending(
     "when the kernel log shows a cure, at a reboot, or with `nodetally clear`",
     By.CURE | _IN_THIS_BOOT,
 )
+WHEN_STARTED = Ending(f"with a good read, {WHEN_CURED.words}", By.READ | WHEN_CURED.by)
+WHEN_RESET = Ending(
+    f"when the driver no longer asks for a reset, {WHEN_CURED.words}", By.RECOVERY | WHEN_CURED.by
+)
+WHEN_LINKED = Ending(f"when its links are up again, {WHEN_RESET.words}", By.LINKS | WHEN_RESET.by)
+# The driver's own request, whether the probe has read it or the kernel log has told of it.
+WHEN_NOT_ASKED = Ending(WHEN_READ.words, By.RECOVERY | WHEN_READ.by)
 # No reboot repairs a card that is worn out.
 WHEN_REPAIRED = Ending("when the device says so, but not at a reboot", By.LOOK | By.CLEAR)
 
-# In a remedy, these are filled in for the card: its id, and its vendor's command to reset it.
-ID, RESET_STEP = "ID", "reset the card"
-_IN_A_PAUSE = f"Once its jobs have ended, run `nodetally pause`, {RESET_STEP}, `nodetally resume`"
+# In a remedy, these are filled in for the card: its id, its vendor's command to reset it, and the
+# jobs that this command would end.
+ID, RESET_STEP, ITS_JOBS = "ID", "reset the card", "its jobs"
+_IN_A_PAUSE = f"Once {ITS_JOBS} have ended, run `nodetally pause`, {RESET_STEP}, `nodetally resume`"
 RESET = f"{_IN_A_PAUSE}."
-RESET_AND_CLEAR = f"{_IN_A_PAUSE} and `nodetally clear ID`. Reboot the node if the reset fails."
+RESET_AND_CLEAR = (
+    f"{_IN_A_PAUSE} and, if the reset has worked, `nodetally clear ID`. "
+    "Reboot the node if the reset fails."
+)
 RESET_AND_TEST = f"{_IN_A_PAUSE} and `nodetally self-test ID`."
+REBOOT = "Drain and reboot the node; if it recurs, check the card's seating, power and cooling."
+RESUME = "Run `nodetally resume`."
+SEND_IN = "Have it repaired or replaced; `nodetally show ID` prints what the vendor will ask for."
+
+# The commands to paste for a remedy that has one of these sentences. No other command is ever among
+# them, since it depends on something that only the operator knows.
+TO_PASTE = {
+    RESET: ("nodetally pause", RESET_STEP, "nodetally resume"),
+    RESET_AND_CLEAR: (
+        "nodetally pause",
+        f"{RESET_STEP} &&",
+        "nodetally clear ID",
+        "nodetally resume",
+    ),
+    RESET_AND_TEST: ("nodetally pause", RESET_STEP, "nodetally resume", "nodetally self-test ID"),
+    RESUME: ("nodetally resume",),
+    SEND_IN: ("nodetally show ID",),
+}
 
 # An event that degrades a device does so for this many intervals.
 EVENT_HOLD_INTERVALS = 10

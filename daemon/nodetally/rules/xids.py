@@ -3,11 +3,25 @@
 import re
 
 from nodetally.rules.logged import LOGGED
-from nodetally.rules.rule import RESET_AND_CLEAR, WHEN_CURED, WHEN_OVER, Effect, Rule
+from nodetally.rules.rule import (
+    REBOOT,
+    RESET_AND_CLEAR,
+    WHEN_LINKED,
+    WHEN_RESET,
+    Effect,
+    Rule,
+)
 
-APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
-# Those for which NVIDIA's catalogue prescribes a reset of the GPU or a restart of the machine,
-# with 48, whose procedure ends in one, and without 109, which applications cause.
+# The classes follow NVIDIA's Xid catalogue of October 2025, which gives two actions for each Xid:
+# one to take at once, and one to investigate it.
+
+# It says to restart the program and to look there. NVIDIA's device plugin adds 43, 45, 68 and 109.
+APPLICATION_XIDS = (11, 13, 25, 31, 32, 43, 45, 68, 69, 80, 109)
+# It says to ignore these. A row that waits to be remapped (63) is read from the GPU anyway.
+IGNORED_XIDS = (
+    *(14, 37, 38, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161),
+)
+# It says to reset the GPU or to restart the machine. The procedure for 48 ends in a reset too.
 FATAL_XIDS = {
     46: "the GPU stopped processing",
     48: "double-bit memory error",
@@ -26,14 +40,25 @@ FATAL_XIDS = {
     156: "resource retirement",
     158: "fatal timeout",
 }
-# The meanings of the other Xids that an operator is likely to meet.
+# Any other Xid degrades its GPU for a while. These are the meanings that an operator may meet.
 OTHER_XIDS = {
+    54: "auxiliary power is not connected",
     63: "a memory row is marked for remapping",
     74: "NVLink error",
+    78: "a virtual GPU could not start",
     92: "high rate of corrected memory errors",
     94: "contained memory error",
     **dict.fromkeys(range(144, 151), "NVLink error"),
     154: "the recovery action has changed",
+}
+
+# A fault of a link, whether the code alone is fatal, or its line or `[policy]` makes it so.
+LINK_XIDS = (74, 136, *range(144, 151), 155)
+_REMEDIES = {
+    54: "Check the card's power cables.",
+    78: "Install a guest driver that suits the host's vGPU driver.",
+    79: REBOOT,
+    151: "Drain and restart the virtual machine.",
 }
 
 _XID = re.compile(r"xid_([1-9][0-9]{0,2})")
@@ -44,13 +69,15 @@ def xid_rule(code: str) -> Rule | None:
     if not (match := _XID.fullmatch(code)):
         return None
     xid = int(match[1])
+    words = FATAL_XIDS.get(xid) or OTHER_XIDS.get(xid)
+    meaning = f"Xid {xid}: {words}" if words else f"Xid {xid}"
+    # This is the ending once it is latched. Until then, an event ends by itself.
+    ends = WHEN_LINKED if xid in LINK_XIDS else WHEN_RESET
     if xid in FATAL_XIDS:
-        meaning = f"Xid {xid}: {FATAL_XIDS[xid]}"
-        return Rule(Effect.UNHEALTHY, meaning, RESET_AND_CLEAR, WHEN_CURED, True)
-    effect = Effect.IGNORE if xid in APPLICATION_XIDS else Effect.DEGRADED
-    remedy = "If it recurs, look it up in NVIDIA's Xid catalogue."
-    meaning = f"Xid {xid}: {OTHER_XIDS[xid]}" if xid in OTHER_XIDS else f"Xid {xid}"
-    return Rule(effect, meaning, remedy, WHEN_OVER, True)
+        return Rule(Effect.UNHEALTHY, meaning, _REMEDIES.get(xid, RESET_AND_CLEAR), ends, True)
+    effect = Effect.IGNORE if xid in (*APPLICATION_XIDS, *IGNORED_XIDS) else Effect.DEGRADED
+    remedy = _REMEDIES.get(xid, "If it recurs, look it up in NVIDIA's Xid catalogue.")
+    return Rule(effect, meaning, remedy, ends, True)
 
 
 def eid_rule(code: str) -> Rule | None:

@@ -11,7 +11,7 @@ from nodetally.settings import Settings
 from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.state import marks, pauses
-from nodetally.system.clock import Clock
+from nodetally.system.clock import Calendar, Clock
 
 # Timers stand still while the host is suspended, and a pause does not.
 _LONGEST_SLEEP_SECONDS = 10
@@ -23,10 +23,15 @@ class MarkSource:
     """Reads the state folder's marks once in each interval. A disk that hangs stops nothing."""
 
     def __init__(
-        self, settings: Settings, clock: Clock, is_owner: Callable[[], bool], publish: Publish
+        self,
+        settings: Settings,
+        clock: Clock,
+        calendar: Calendar,
+        is_owner: Callable[[], bool],
+        publish: Publish,
     ) -> None:
         self._folder = settings.state_folder
-        self._clock = clock
+        self._clock, self._calendar = clock, calendar
         self._is_owner = is_owner
         self._publish = publish
         self._polled = Polled(
@@ -77,7 +82,7 @@ class MarkSource:
     def _read(self) -> Marks:
         found = marks.read(self._folder, self._marks)
         if self._is_owner():
-            marks.tidy(self._folder, self._marks, self._clock.wall().timestamp())
+            marks.tidy(self._folder, self._marks, self._calendar.epoch())
         return found
 
     def _report(self, status: SourceStatus, found: Marks | None = None) -> None:

@@ -4,17 +4,19 @@ Format 1 has a list for each kind of reporter, with names of its own for some fi
 release passes over the lists and the fields that it does not know.
 """
 
+import re
 from typing import Any
 
-from nodetally.facts.faults import EVENT, LATCH, READING
+from nodetally.facts.faults import EVENT, FAILURE, LATCH, READING
 
-_LIST_OF = {LATCH: "latches", READING: "findings"}
+_LIST_OF = {LATCH: "latches", READING: "findings", FAILURE: "failures"}
 _OF_SOURCES = "source_findings"
 # Each list's own names for the fields of a `Fault`.
 _NAMES = {
     "latches": {"subject": "card", "since": "time", "detail": "line"},
     "findings": {"subject": "card"},
     _OF_SOURCES: {"subject": "device"},
+    "failures": {},
 }
 # The fields in which a list has null for "none".
 _NULLS = {("findings", "part"), (_OF_SOURCES, "subject")}
@@ -44,4 +46,10 @@ def from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
             faults.append({"source": sources.get(name), **fields})
     faults.sort(key=lambda fault: fault["source"])
     episodes = {entry["card"]: entry for entry in stored.get("episodes", ())}
-    return stored | {"faults": faults, "episodes": episodes}
+    # Earlier releases kept a card's number of links only in the words of its fault.
+    links = {
+        fault["subject"]: found[1]
+        for fault in faults
+        if (found := re.fullmatch(r"\d+ of (\d+) are up", fault.get("detail", "")))
+    }
+    return {"most_links_up": links} | stored | {"faults": faults, "episodes": episodes}

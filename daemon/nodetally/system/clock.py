@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+_DRIFT_SECONDS = 5
+
 
 class Clock:
     """The host's clocks, and timers on the running event loop."""
@@ -34,3 +36,24 @@ class Clock:
             await alarm.wait()
         finally:
             cancel()
+
+
+class Calendar:
+    """The time by which stored things expire, such as a cordon or a count of faults.
+
+    It follows the wall clock, but believes a step forward only once that has lasted.
+    """
+
+    def __init__(self, clock: Clock, settling_seconds: float) -> None:
+        self._clock, self._settling_seconds = clock, settling_seconds
+        # The believed wall time of the boot, and the uptime at which the clock last agreed with it.
+        self._booted, self._agreed_at = 0.0, -math.inf
+
+    def epoch(self) -> float:
+        """Seconds since the epoch."""
+        uptime = self._clock.uptime()
+        booted = self._clock.wall().timestamp() - uptime
+        has_lasted = uptime >= self._agreed_at + self._settling_seconds
+        if has_lasted or abs(booted - self._booted) < _DRIFT_SECONDS:
+            self._booted, self._agreed_at = booted, uptime
+        return uptime + min(booted, self._booted)

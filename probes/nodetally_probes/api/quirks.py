@@ -43,6 +43,17 @@ class PartitionRule(NamedTuple):
     usable_together: Callable[[Sequence[Listed]], list[str]]
 
 
+class Reset(NamedTuple):
+    """One way to reset a card."""
+
+    # The vendor's command, without the card's address at its end.
+    command: str
+    # It may reset other cards too, such as those that are linked to this one.
+    is_shared: bool = False
+    # A pattern for the driver's request that calls for it. The empty one fits all.
+    sign: str = ""
+
+
 class Containers(NamedTuple):
     """How a pod is given a device, and who else may be handing the devices out."""
 
@@ -79,8 +90,10 @@ class Quirks:
     reports_recovery: bool = False
     # Its driver numbers its errors as Xids.
     raises_xids: bool = False
-    # The vendor's command that resets a card, without the card's address at its end.
-    reset_command: str | None = None
+    # The first whose sign fits is used.
+    resets: tuple[Reset, ...] = ()
+    # Given a reason's code and the product, a remedy in place of the rule's.
+    remedy: Callable[[str, str], str | None] = lambda code, product: None
     # `module:function` of its `SelfTest`.
     self_test: str | None = None
     # What else `doctor` says, given the host's root and whether that is a container's.

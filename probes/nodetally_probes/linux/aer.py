@@ -13,8 +13,10 @@ _ERROR = (
     r"(?:Multiple |PCIe Bus Error: severity=)?Uncorrect(?:able|ed) \((?P<severity>[\w-]+)\)"
     rf"(?:,| error (?:message )?received(?::| from) {ADDRESS})"
 )
-# Where the firmware handles errors first, it gives the severity.
-_FROM_FIRMWARE = re.compile(r"\{[0-9]+\}\[Hardware Error\]: event severity: (fatal|recoverable)")
+# Where the firmware handles errors first, it gives the severity, and in a later line the address.
+_FROM_FIRMWARE = re.compile(
+    rf"\{{[0-9]+\}}\[Hardware Error\]: +(?:event severity: (?P<severity>\w+)|device_id: {ADDRESS})"
+)
 _ENUMERATED = r"\[[0-9a-f]{4}:[0-9a-f]{4}\] type 00 "
 _OFF_THE_BUS = ("pcie_fatal", "probe_failed", "fell_off_bus", "xid_79")
 
@@ -23,25 +25,38 @@ class AerReader:
     """Reads one log in order, since what a failed recovery means depends on the error before it."""
 
     def __init__(self) -> None:
-        self._last_was_mild = False
+        # Whether the error that awaits its outcome at an address was fatal. The firmware's is under
+        # None until it has named its device.
+        self._is_fatal: dict[str | None, bool] = {}
 
     def __call__(self, message: str) -> Sequence[Signal]:
-        if severity := _FROM_FIRMWARE.match(message):
-            self._last_was_mild = severity[1] != "fatal"
-        if not (line := _LINE.match(message)):
-            return ()
-        address, text = line["address"], line["text"]
+        if line := _FROM_FIRMWARE.match(message):
+            if line["severity"]:
+                self._is_fatal[None] = line["severity"] == "fatal"
+            elif self._is_fatal.pop(None, False):
+                return [Signal("pcie_fatal", address=line["address"])]
+        elif line := _LINE.match(message):
+            return self._read(line["address"], line["text"])
+        return ()
+
+    def _read(self, address: str, text: str) -> Sequence[Signal]:
         if error := re.match(_ERROR, text):
-            self._last_was_mild = error["severity"] != "Fatal"
-            # A root port passes on the errors of all that is below it, network cards included.
+            is_fatal = error["severity"] == "Fatal"
+            # A root port passes on the errors of all that is below it, network cards included. So
+            # another device's fatal error must not outweigh a mild one that awaits its outcome.
+            self._is_fatal[address] = is_fatal and self._is_fatal.get(address, True)
             address = error["address"] or address
+            self._is_fatal[address] = is_fatal
         elif text.startswith("DPC: containment event"):
-            return [Signal("pcie_fatal", address=address)]
+            is_fatal = True
+        elif text.startswith("device recovery failed"):
+            # Recovery from a non-fatal error "fails" wherever a driver has no handler for it.
+            is_fatal = self._is_fatal.pop(address, self._is_fatal.pop(None, False))
         elif text.startswith("device recovery successful"):
+            self._is_fatal.pop(address, None)
             return [Signal(address=address, cures=("pcie_fatal",))]
-        elif re.match(_ENUMERATED, text):
-            return [Signal(address=address, cures=_OFF_THE_BUS)]
-        elif not text.startswith("device recovery failed"):
-            return ()
-        # Recovery from a non-fatal error "fails" wherever a driver has no handler for it.
-        return () if self._last_was_mild else [Signal("pcie_fatal", address=address)]
+        else:
+            return (
+                [Signal(address=address, cures=_OFF_THE_BUS)] if re.match(_ENUMERATED, text) else ()
+            )
+        return [Signal("pcie_fatal", address=address)] if is_fatal else ()

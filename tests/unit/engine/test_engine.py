@@ -8,6 +8,7 @@ from nodetally.api import Health
 from nodetally.facts.faults import Fault, Findings
 from nodetally.facts.vendors import VendorReport
 from nodetally.outputs.check import Status, check_node
+from nodetally_probes.api import Condition, Finding
 from rig.engine import Bench
 
 pytestmark = pytest.mark.anyio
@@ -38,6 +39,15 @@ async def test_a_read_after_a_freeze_is_stale_before_any_timer_has_fired(tmp_pat
     bench = Bench(tmp_path, max_age=20)
     bench.clock.seconds += 20
     assert bench.codes == ["stale"]
+
+
+async def test_stale_data_hides_no_fault(tmp_path):
+    bench = Bench(tmp_path, max_age=20)
+    bench.poll(conditions=(Condition(Finding.REMAP_FAILED), Condition(Finding.PERMISSION_LIMITED)))
+
+    await bench.clock.advance(21)
+
+    assert (bench.codes, check_node(bench.node).status) == (["remap_failed", "stale"], Status.NO)
 
 
 async def test_a_slow_follower_holds_up_nothing_and_skips_to_the_latest(tmp_path):

@@ -75,6 +75,19 @@ async def test_a_fault_counts_for_30_days(tmp_path):
     assert (bench.codes, bench.node.devices[0].recent_faults) == ([], 2)
 
 
+async def test_a_clock_that_was_set_forward_is_believed_once_it_has_stayed_so(tmp_path):
+    bench = Bench(tmp_path)
+    bench.poll(conditions=(Condition(Finding.RESET_REQUIRED),))
+    await run_for(bench, 60)
+
+    bench.clock.step = 31 * DAY
+
+    await run_for(bench, 290)
+    assert bench.node.devices[0].recent_faults == 1
+    await run_for(bench, 20)
+    assert bench.node.devices[0].recent_faults == 0
+
+
 async def test_noise_never_pushes_out_a_fault_or_its_recovery():
     def event(subject, state, *codes):
         return Event("", "device", subject, state, "", codes)

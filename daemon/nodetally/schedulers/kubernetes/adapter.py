@@ -91,8 +91,10 @@ class Adapter:
 
     def _send_events(self) -> None:
         while self._unsent:
-            self._cluster.create_event(self._unsent[0])
-            self._unsent.popleft()
+            # An event that fails goes to the back, so one that is always refused blocks no other.
+            self._unsent.rotate(-1)
+            self._cluster.create_event(self._unsent[-1])
+            self._unsent.pop()
 
     def _write_slice(self, found: Json, node: Node | None, now: datetime) -> None:
         for reason, text in self._dra.publish(found, node) if self._dra else ():

@@ -1,20 +1,19 @@
 // Remedies, with a button that copies each of their commands.
 
 const COPIED_MS = 2000;
-// A program and an argument. Backticks also hold settings, such as `container = false`.
-const COMMAND = /^[\w./-]+ [^=]/;
 
 // What lies between backticks goes through `code`.
 const withCode = (text, code = (words) => h("code", words)) =>
   text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? code(part) : withPlainTimes(part)));
 
 // For remedies alone: a message may quote anyone's words, which must not pass for advice.
-const remedy = (text) => text && text !== "None." && h("p.remedy", withCode(text, copyable));
+// Only the commands that are safe to paste get a button.
+const remedy = ({ remedy: text, commands = [] }) => text && text !== "None." && h("p.remedy", withCode(text,
+  (words) => ([words, `${words} &&`].some((line) => commands.includes(line)) ? copyable(words) : h("code", words))));
 
 const shellWord = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'"'"'`)}'`);
 
 function copyable(words) {
-  if (!COMMAND.test(words)) return h("code", words);
   const button = h("button", { type: "button", "aria-label": `Copy ${words}`, onclick: copy });
   return h("span.command", h("code", words), button);
 }

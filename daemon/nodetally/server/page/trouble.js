@@ -23,12 +23,14 @@ function nodeTrouble({ health, reasons, warnings }) {
 function cordonTrouble({ cordons }) {
   // One with no owner can only be lifted with all the others, so it comes last.
   const held = cordons.filter((cordon) => !cordon.device).sort((a, b) => !a.owner - !b.owner);
+  const lifting = (owner) => `nodetally uncordon${owner ? ` ${shellWord(`--owner=${owner}`)}` : ""}`;
   const reasons = held.map(({ reason, owner, by, since, until }) => ({
     code: owner,
     since,
     message: [reason || "No reason was given", owner && `owner ${owner}`, by && `by ${by}`, until && `until ${until}`]
       .filter(Boolean).join(", "),
-    remedy: `Run \`nodetally uncordon${owner ? ` ${shellWord(`--owner=${owner}`)}` : ""}\`.`,
+    remedy: `Run \`${lifting(owner)}\`.`,
+    commands: [lifting(owner)],
   }));
   return held.length ? [{ key: "cordon", word: "cordoned", tone: "held", title: "This node is cordoned", reasons }] : [];
 }
@@ -40,7 +42,7 @@ function probeTrouble({ probes, devices }, events) {
     const told = devices.filter((device) => device.probe === probe.name)
       .flatMap((device) => device.reasons.filter((reason) => isProbes(reason, probe)));
     const item = { key: `probe ${probe.name}`, word: probe.state, tone: toneOf(probe.state) };
-    const reason = { since: earliest(told.map((r) => r.since)), remedy: probe.remedy };
+    const reason = { since: earliest(told.map((r) => r.since)), remedy: probe.remedy, commands: told[0]?.commands };
     if (probe !== paused) {
       const message = told[0]?.message ?? probe.message;
       return { ...item, title: `No fresh data from ${probe.name}`, reasons: [{ ...reason, message }] };
@@ -111,7 +113,7 @@ const reasonList = (reasons, told) => reasons.map((reason, place) =>
   h("div.reason", { key: `${reason.code} ${reason.subject}` },
     reason.message && h("p", h("span.message", sentence(withPlainTimes(reason.message))), " ",
       reason.since?.slice(0, 16) !== told?.slice(0, 16) && sinceWhen(reason.since)),
-    reason.remedy !== reasons[place + 1]?.remedy && remedy(reason.remedy)));
+    reason.remedy !== reasons[place + 1]?.remedy && remedy(reason)));
 
 function notice({ key, word, tone, title, about, card, reasons, hit }) {
   const since = earliest(reasons.map((reason) => reason.since));

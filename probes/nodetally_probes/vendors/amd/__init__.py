@@ -2,12 +2,17 @@
 
 from nodetally_probes.api import Model, Vendor
 from nodetally_probes.api.pci import ACCELERATOR, DISPLAY_CLASSES
-from nodetally_probes.api.quirks import Containers, Quirks
+from nodetally_probes.api.quirks import Containers, Quirks, Reset
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.vendors.amd.log import read_line
 
 # The graphics of the Ryzen AI Max, which is bought for computing, unlike other CPUs' graphics.
 STRIX_HALO = 0x1586
+# amdgpu only ever adds to its totals of errors.
+_REMEDIES = dict.fromkeys(
+    ("ecc_uncorrected", "ras_uncorrected"),
+    "Once all jobs on the node have ended, reload amdgpu or reboot. A reset clears no count.",
+)
 
 VENDOR = Vendor(
     name="amd",
@@ -46,7 +51,9 @@ VENDOR = Vendor(
     probe=f"{__name__}.probe:opened",
     quirks=Quirks(
         read_log=read_line,
-        reset_command="amd-smi reset --gpureset --gpu",
+        # amdgpu resets all cards of an XGMI hive together.
+        resets=(Reset("amd-smi reset --gpureset --gpu", is_shared=True),),
+        remedy=lambda code, product: _REMEDIES.get(code),
         masks_nest=True,
         fallback_variable="CUDA_VISIBLE_DEVICES",
         ignores_repeats=True,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nodetally_probes.api import Partition, Vendor
 from nodetally_probes.api.pci import CONTROLLER_3D, VGA
-from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks
+from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks, Reset
 from nodetally_probes.vendors.nvidia.doctor import diagnose
 from nodetally_probes.vendors.nvidia.log import read_line
 from nodetally_probes.vendors.nvidia.names import nvidia_type
@@ -52,6 +52,13 @@ def _aliases(type: str, memory_bytes: int | None) -> tuple[str, ...]:
     return (f"A100-{gibibytes}G",) if type == "A100" and gibibytes in (40, 80) else ()
 
 
+def _remedy(code: str, product: str) -> str | None:
+    """In a rack of NVLink switch trays, Fabric Manager does not run on the hosts."""
+    if code == "fabric_not_ready" and re.search(r"\b(?:GB|VR)[0-9]{3}\b", product):
+        return "Check the NVLink switch trays of the rack, where Fabric Manager runs."
+    return None
+
+
 VENDOR = Vendor(
     name="nvidia",
     resource="GPU",
@@ -69,7 +76,12 @@ VENDOR = Vendor(
         read_log=read_line,
         reports_recovery=True,
         raises_xids=True,
-        reset_command="nvidia-smi --gpu-reset -i",
+        resets=(
+            # Recovery action 6, as NVML and Xid 154 word it. Other cards may share that bus.
+            Reset("nvidia-smi -r bus -i", is_shared=True, sign=r"bus reset|\) to 0x6\b"),
+            Reset("nvidia-smi --gpu-reset -i"),
+        ),
+        remedy=_remedy,
         self_test=f"{__name__}.cuda:self_test",
         diagnose=diagnose,
         aliases=_aliases,

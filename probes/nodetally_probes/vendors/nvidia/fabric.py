@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nodetally_probes.api import Condition, Finding, Identity
 from nodetally_probes.vendors.nvidia.checks import Check
-from nodetally_probes.vendors.nvidia.gpu import Gpu
+from nodetally_probes.vendors.nvidia.gpu import Code, Gpu
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
 LINK_COUNT, LINK_STATE = 91, 165
@@ -72,7 +72,7 @@ def read(gpu: Gpu, identity: Identity, is_whole: bool) -> Fabric:
     """MIG turns NVLink off."""
     link_count = gpu.fields(LINK_COUNT).get(LINK_COUNT) if is_whole else 0
     info = gpu.periodic(SLOW, _info, again=lambda info: bool(info and info.state))
-    conditions = None if info is None else list(_conditions(info))
+    conditions = None if info is None else list(_conditions(info, is_whole))
     check = Check((Finding.FABRIC_NOT_READY, Finding.FABRIC_DEGRADED), conditions)
     clique = None if info is None else _clique(info)
     if not (states := _link_states(gpu, identity, link_count)):
@@ -132,14 +132,20 @@ def _info(gpu: Gpu) -> Any:
     return older if gpu.get("GetGpuFabricInfo", ctypes.byref(older := _Info())) == 0 else None
 
 
-def _conditions(info: Any) -> Iterator[Condition]:
+def _conditions(info: Any, is_whole: bool) -> Iterator[Condition]:
     if not info.state:
         return
-    if info.state in _PENDING:
+    troubles = [text for shift, text in _TROUBLES.items() if info.health_mask >> shift & 3 == 1]
+    # It is not known that CUDA fails on a split card, for which MIG suspends the registration, or
+    # on one that the driver has left out of the fabric.
+    if info.state in _PENDING and not is_whole:
+        troubles.append(f"{_PENDING[info.state]} under MIG")
+    elif info.state in _PENDING:
         yield Condition(Finding.FABRIC_NOT_READY, _PENDING[info.state])
+    elif info.state == _COMPLETED and info.status == Code.NOT_SUPPORTED:
+        troubles.append("the driver has not registered the GPU with it")
     elif info.state == _COMPLETED and info.status:
         yield Condition(Finding.FABRIC_NOT_READY, f"registration failed with code {info.status}")
-    troubles = [text for shift, text in _TROUBLES.items() if info.health_mask >> shift & 3 == 1]
     if info.health_mask >> 8 & 0xF > 1:
         troubles.append("it is configured wrongly")
     if troubles:

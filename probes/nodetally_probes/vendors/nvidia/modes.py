@@ -1,5 +1,7 @@
 """The modes in which a sound NVIDIA GPU refuses CUDA, cannot be shared, or is held back."""
 
+import re
+
 from nodetally_probes.api import Finding
 from nodetally_probes.vendors.nvidia import sensors
 from nodetally_probes.vendors.nvidia.checks import Check, found
@@ -8,6 +10,7 @@ from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
 _EXCLUSIVE_THREAD, _PROHIBITED, _EXCLUSIVE_PROCESS = 1, 2, 3
 _PASS_THROUGH, _VGPU_GUEST, _VGPU_HOST, _VSGA_HOST = 1, 2, 3, 4
+_BESIDE_GRACE = r"\b(?:GH200|GB10|GB[23]00)\b"
 
 
 def is_guest(gpu: Gpu) -> bool:
@@ -18,7 +21,8 @@ def is_guest(gpu: Gpu) -> bool:
 def shares_memory_with_cpu(gpu: Gpu, product: str | None) -> bool:
     """Whether the GPU talks to its CPU over C2C, as Grace's do."""
     c2c = gpu.periodic(FIXED, Gpu.get, "GetC2cModeInfoV1")
-    return bool(c2c.isC2cEnabled == 1) if c2c else "GB10" in (product or "")
+    # Drivers before 550 lack the query.
+    return bool(c2c.isC2cEnabled == 1 if c2c else re.search(_BESIDE_GRACE, product or ""))
 
 
 def holds_memory_for_others(gpu: Gpu, product: str | None) -> bool:

@@ -167,7 +167,9 @@ class _Nvml:
         users = sensors.users(gpu, options.processes, used) if whole else sensors.Users(None, None)
         results += [*links.checks, *modes.of_card(gpu)]
         results += modes.compute_mode(gpu, users) if whole else ()
-        if modes.holds_memory_for_others(gpu, identity.product):
+        if modes.holds_memory_for_others(gpu, identity.product) or (
+            whole and sensors.may_be_reserve(readings)
+        ):
             results.append(checks.found(Finding.LEFTOVER_MEMORY, None))
         link = gpu.periodic(FIXED, _pcie_link, self._root, identity)
         readings |= counts | _pcie_widths(gpu, link)

@@ -8,6 +8,8 @@ from nodetally_probes.vendors.nvidia.gpu import Gpu
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
 _MEMORY_V2 = 0x02000028
+# A generous bound on the share of memory that a driver keeps, as for ECC or in a virtual GPU.
+_MOST_RESERVE = 0.2
 FIELDS = (82, 83, 94, 185, 190)
 _MEMORY_TEMPERATURE, _ENERGY, _PCIE_REPLAYS, _MEAN_POWER, _POWER_LIMIT = FIELDS
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
@@ -27,6 +29,13 @@ def memory(gpu: Gpu) -> dict[str, Any]:
         "memory_free_bytes": info.free,
         "memory_reserved_bytes": getattr(info, "reserved", None),
     }
+
+
+def may_be_reserve(readings: dict[str, Any]) -> bool:
+    """Whether the memory in use may be only the driver's own, which driver 470 counts as used."""
+    used, total = readings.get("memory_used_bytes"), readings.get("memory_total_bytes")
+    is_mixed = readings.get("memory_reserved_bytes") is None
+    return bool(is_mixed and used and total and used <= _MOST_RESERVE * total)
 
 
 def read(gpu: Gpu) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def outdated(held: Sequence[Holding], gpus: Gpus, shards: int) -> dict[str, str]
 
 
 class Prepared:
-    """The files. A change raises OSError."""
+    """The files. Every method may raise OSError."""
 
     def __init__(self, root: Path) -> None:
         self._folder = root / RUNTIME_FOLDER
@@ -114,6 +114,7 @@ class Prepared:
 
 def _holdings(file: Path) -> Iterator[Holding]:
     # A file that is damaged is no use to the runtime either, and is written anew when asked for.
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+    # One that cannot be read may well hold a GPU, so that is an error.
+    with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         records = json.loads(json.loads(file.read_text())["annotations"][_RECORD])
         yield from [Holding(*(record[name] for name in Holding._fields)) for record in records]

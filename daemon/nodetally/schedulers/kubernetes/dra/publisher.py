@@ -12,7 +12,7 @@ from nodetally.outputs.unenforced import as_enforced
 from nodetally.schedulers.kubernetes.cluster import Cluster, ClusterError
 from nodetally.schedulers.kubernetes.dra import rivals, slices
 from nodetally.schedulers.kubernetes.dra.gpus import Gpus, is_listing, last_known
-from nodetally.schedulers.kubernetes.dra.prepared import Prepared, outdated
+from nodetally.schedulers.kubernetes.dra.prepared import Holding, Prepared, outdated
 from nodetally.schedulers.kubernetes.dra.slices import attribute
 from nodetally.schedulers.kubernetes.patches import Json
 
@@ -60,7 +60,7 @@ class Publisher:
         self.gpus = last_known(self.gpus, node and as_enforced(node))
         if node and not is_listing(node) and not self._has_fitted:
             # Running pods need the plugin in order to end, so with any it carries on.
-            if (why := slices.overflow(node, self.shards)) and not self._prepared.held():
+            if (why := slices.overflow(node, self.shards)) and not self._held():
                 raise RefusedError(why)
             self._has_fitted = True
 
@@ -90,8 +90,14 @@ class Publisher:
         self._noticed = notices if node else self._noticed + news
         return news
 
+    def _held(self) -> list[Holding]:
+        """A file that cannot be read must not keep a fault out of the slice. It stops new pods."""
+        with contextlib.suppress(OSError):
+            return self._prepared.held()
+        return []
+
     def _offer(self, node: Node | None, taken: rivals.Taken) -> tuple[list[Json], list[Notice]]:
-        held, is_sure = self._prepared.held(), node is not None and not is_listing(node)
+        held, is_sure = self._held(), node is not None and not is_listing(node)
         waiting = outdated(held, self.gpus, self.shards) if is_sure else {}
         free: list[Json] = []
         refused: dict[Notice, dict[str, None]] = {}
