@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 4
 
-.PHONY: run demo test test-integration test-ray test-other-schedulers test-packages test-systemd test-kubelet test-image test-hardware bench wheel packages chaos lint format docs pins proto clean
+.PHONY: run demo test test-integration test-ray test-slurm test-current-slurm test-kubernetes test-packages test-systemd test-kubelet test-image test-hardware bench wheel packages chaos lint format docs pins proto clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -19,14 +19,21 @@ test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
 test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
 	$(BIN)/pytest -q -n $(JOBS) -m long
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
-	$(MAKE) -j2 --output-sync test-ray test-other-schedulers
+	$(MAKE) -j2 --output-sync test-slurm test-ray test-kubernetes test-current-slurm
 
 # Each has a network of its own, so they can run side by side.
 test-ray: $(VENV)/.has-test $(VENV)/.has-integration
-	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k ray
+	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k 'ray and not slurm'
 
-test-other-schedulers: $(VENV)/.has-test $(VENV)/.has-integration
-	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k 'not ray'
+test-kubernetes: $(VENV)/.has-test $(VENV)/.has-integration
+	tests/rig/isolated $(BIN)/pytest -q tests/schedulers -k 'not ray and not slurm'
+
+# These tests mostly wait for Slurm.
+test-slurm: $(VENV)/.has-test
+	tests/rig/isolated $(BIN)/pytest -q -n 2 tests/schedulers -k slurm
+
+test-current-slurm: $(VENV)/.has-test build/slurm
+	SLURM_ROOT=$(CURDIR)/build/slurm tests/rig/isolated $(BIN)/pytest -q -n 2 tests/schedulers -k slurm
 
 # The tests run this machine's packages, so they wait for no others.
 test-packages test-systemd: ARCHITECTURES ?= $(shell uname -m)
@@ -104,6 +111,19 @@ build/prometheus3:
 	$(APT_3) update
 	cd $@.partial && $(APT_3) download prometheus
 	dpkg-deb -x $@.partial/prometheus_*.deb $@
+	rm -r $@.partial
+
+# Debian 12 has Slurm 22.05. An empty status file makes apt fetch all that the current one needs.
+build/slurm:
+	rm -rf $@.partial && mkdir -p $@.partial/lists/partial $@.partial/archives/partial
+	touch $@.partial/status
+	apt-get indextargets --no-release-info --format 'deb $$(REPO_URI) unstable main' 'Release: bookworm' \
+		| head -1 >$@.partial/unstable.list
+	$(APT_3) update
+	$(APT_3) -o Dir::State::status=$(CURDIR)/$@.partial/status install -y --download-only \
+		--no-install-recommends slurmd slurmctld slurm-client
+	for package in $@.partial/archives/*.deb; do dpkg-deb -x $$package $@.partial/root; done
+	mv $@.partial/root $@
 	rm -r $@.partial
 
 build/glibc-2.17:

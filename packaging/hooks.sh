@@ -62,10 +62,31 @@ take_down() {
     rm -f $enabled_once
 }
 
+# Slurm drains a node whose prolog is missing, and slurm.conf is seldom changed for one node.
+leave_slurm_hooks() {
+    hooks=/opt/nodetally/share/nodetally
+    mkdir -p $hooks
+    for name in prolog epilog health-check; do
+        printf '#!/bin/sh\n# nodetally was removed. Delete this once slurm.conf no longer names it.\n' \
+            >$hooks/slurm-$name
+        chmod 755 $hooks/slurm-$name
+    done
+}
+
+slurm_names_hooks() {
+    grep -rqs /opt/nodetally/share/nodetally/slurm- /etc/slurm /etc/slurm-llnl /run/slurm/conf/
+}
+
+after_removal() {
+    # A slurm.conf may be anywhere, so slurmd itself is sign enough.
+    if has slurmd || slurm_names_hooks; then leave_slurm_hooks; fi
+}
+
 purge() {
     # Since the removal, a tarball or a wheel may have taken the package's place.
     [ ! -e $program ] || return 0
     rm -rf /etc/nodetally /var/lib/nodetally /etc/systemd/system/nodetally.service.replaced \
         /etc/systemd/system/nodetally.service.d /etc/systemd/system/nodetally-ray.service.d \
         /opt/nodetally
+    if slurm_names_hooks; then leave_slurm_hooks; fi
 }

@@ -80,7 +80,7 @@ def _rpm(root: Path, arch: str, version: str) -> Path:
             # The argument counts the versions that will be left.
             post=_script("set_up").replace("%", "%%"),
             preun=_script('[ "$1" != 0 ] || take_down').replace("%", "%%"),
-            postun=_script("reload_units").replace("%", "%%"),
+            postun=_script('[ "$1" != 0 ] || after_removal\nreload_units').replace("%", "%%"),
         )
     )
     (top := root.with_name("rpm")).mkdir()
@@ -110,7 +110,7 @@ def _deb(root: Path, arch: str, version: str) -> Path:
     for name, call in {
         "postinst": 'case "$1" in configure | abort-remove) set_up ;; esac',
         "prerm": '[ "$1" != remove ] || take_down',
-        "postrm": '[ "$1" != purge ] || purge\nreload_units',
+        "postrm": 'case "$1" in remove) after_removal ;; purge) purge ;; esac\nreload_units',
     }.items():
         (folder / name).write_text("#!/bin/sh\n" + _script(call))
         (folder / name).chmod(0o755)

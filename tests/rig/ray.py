@@ -63,6 +63,10 @@ def gpus():
 def is_draining():
     return bool(ray._private.state.state.get_draining_nodes())
 
+def seconds_to_deadline():
+    # As Ray Train reads it. With no deadline it is far in the past.
+    return min(ray._private.state.state.get_draining_nodes().values()) / 1000 - time.time()
+
 def node_ids():
     return sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])
 
@@ -163,6 +167,14 @@ class Cluster:
         real = script.rename(script.with_name("real-ray"))
         script.write_text(f'#!/bin/sh\n{real} "$@"\nexit $?\n')
         script.chmod(0o755)
+
+    def intercept_drains(self, script):
+        """Run some shell before each `ray drain-node`."""
+        wrapper = self.folder / "bin/ray"
+        real = wrapper.rename(wrapper.with_name("real-ray"))
+        lines = ["#!/bin/sh", f'if [ "$1" = drain-node ]; then {script}; fi', f'exec {real} "$@"']
+        wrapper.write_text("\n".join(lines))
+        wrapper.chmod(0o755)
 
     def launch(self, *arguments):
         """`ray-start` for the head, or after that for another node."""

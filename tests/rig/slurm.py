@@ -34,10 +34,22 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 {more}
 {types}
-{node} NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=8 Sockets=1 CoresPerSocket=8
-PartitionName=all Nodes=gpu-17 Default=YES State=UP
+{node} NodeHostname=localhost NodeAddr=127.0.0.1 \\
+    CPUs={cpus} Sockets=1 CoresPerSocket={cpus} RealMemory=4096
+PartitionName=all Nodes=gpu-17 Default=YES State=UP {partition}
 """
 HOOKS = {"HealthCheckProgram": "health-check", "Prolog": "prolog", "Epilog": "epilog"}
+# The job leaves a file with its GPU's number, and stays until it is told to go.
+STAY = "echo $SLURM_JOB_GPUS >$SLURM_JOB_ID.ran; until [ -e $SLURM_JOB_ID.go ]; do sleep 0.1; done"
+
+
+def has_run(slurm, job):
+    return (slurm.folder / f"{job}.ran").exists()
+
+
+def finish(slurm, job):
+    (slurm.folder / f"{job}.go").touch()
+    eventually(lambda: slurm.job_state(job) == "COMPLETED", 60)
 
 
 class Slurm:
@@ -45,8 +57,12 @@ class Slurm:
         self.host, self.stack, self.folder = host, stack, host.folder / "slurm"
         (self.folder / "spool").mkdir(parents=True)
         self.env = {**os.environ, "SLURM_CONF": str(self.folder / "slurm.conf")}
+        # The hooks' settings.
+        (self.folder / "bin").mkdir()
+        self.settings = self.folder / "nodetally.toml"
+        self.settings.touch()
 
-    def start(self, export, *settings, hooks=False):
+    def start(self, export, *settings, hooks=False, cpus=8, partition=""):
         folder = self.folder
         for file in set(re.findall(r"/dev/([\w/-]+)", export)):
             (folder / file).parent.mkdir(exist_ok=True)
@@ -66,9 +82,9 @@ class Slurm:
     def _wrap(self, name):
         """slurmd passes no variables on, so a wrapper tells the real script where things are."""
         variables = {
-            "PATH": os.path.dirname(sys.executable),
-            "SLURM_CONF": self.env["SLURM_CONF"],
-            "NODETALLY_CONFIG": os.devnull,
+            "PATH": f"{self.folder}/bin:{os.path.dirname(sys.executable)}",
+            "NODETALLY_CONFIG": str(self.settings),
+            "NODETALLY_HOST_ROOT": str(self.host.root),
             "NODETALLY_STATE_DIR": str(self.host.state_dir),
         }
         words = [f"{key}={value}" for key, value in variables.items()]
@@ -119,7 +135,7 @@ class Slurm:
 
     def hook(self, name, **variables):
         """Run a hook as slurmd would, and return its exit status."""
-        env = {"SLURMD_NODENAME": "gpu-17", **variables}
+        env = {"SLURMD_NODENAME": "gpu-17", "SLURM_CONF": self.env["SLURM_CONF"], **variables}
         return subprocess.run([self.folder / name], env=env, timeout=60).returncode
 
     @property
@@ -132,8 +148,31 @@ class Slurm:
         assert self.hook("health-check") == 0
         return self.state()
 
-    def submit(self, gres, script):
-        return self("sbatch", "--parsable", f"--gres={gres}", "--wrap", script)
+    def submit(self, gres, script, *options):
+        return self("sbatch", "--parsable", f"--gres={gres}", *options, "--wrap", script)
+
+    def spy_on(self, *commands, first=":"):
+        """Log each call that a hook makes of some commands. `first` is a line to run before it."""
+        for name in commands:
+            lines = [f'echo {name} "$@" >>{self.folder}/calls', first, f'exec {program(name)} "$@"']
+            (script := self.folder / "bin" / name).write_text("\n".join(["#!/bin/sh", *lines, ""]))
+            script.chmod(0o755)
+
+    def calls(self):
+        """Those since this was last asked."""
+        (file := self.folder / "calls").touch()
+        lines = file.read_text().splitlines()
+        file.unlink()
+        return lines
+
+    def placeholders(self):
+        """The GPUs of each job of nodetally's, by its id."""
+        jobs = self("squeue", "-h", "-n", "nodetally-hold-gpu-17", "-t", "PD,R", "-o", "%A").split()
+        shown = {job: self("scontrol", "-d", "show", "job", job) for job in jobs}
+        return {job: "".join(re.findall(r"IDX:([^)]*)", text)) for job, text in shown.items()}
+
+    def reservations(self):
+        return re.findall(r"ReservationName=(\S+)", self("scontrol", "show", "reservation"))
 
     def job_state(self, job):
         return self("squeue", "-h", "--states=all", f"--jobs={job}", "--format=%T")

@@ -1,5 +1,6 @@
 """What the adapters decide, given the real daemon's answers and times of the test's choosing."""
 
+import json
 import os
 import signal
 from dataclasses import replace
@@ -13,8 +14,7 @@ from nodetally.outputs import kubernetes, ray
 from nodetally.schedulers.kubernetes import patches
 from nodetally.schedulers.kubernetes.goal import Goals
 from nodetally.schedulers.ray.policy import Planner, cause_to_leave
-from nodetally.schedulers.slurm.gres import job_devices
-from nodetally.schedulers.slurm.hooks import object_to_job
+from nodetally.schedulers.slurm.gres import read_gres
 from rig.daemon import COMMAND
 from rig.programs import running as started
 
@@ -170,6 +170,10 @@ def test_a_taint_that_a_person_set_is_not_taken_back():
     assert (patches.taint_patch(found, True), patches.taint_patch(found, False)) == ({}, {})
 
 
+def job_devices(node, hook):
+    return read_gres(node, "gpu-17", hook).of_job(hook)
+
+
 @pytest.mark.parametrize(
     ("conf", "minors"),
     [
@@ -179,6 +183,11 @@ def test_a_taint_that_a_person_set_is_not_taken_back():
         ("NodeName=cpu[1-9] Name=gpu File=/dev/nvidia0\nNodeName=gpu-[09-17] Name=gpu "
          "File=/dev/nvidia[1,2]", [1, 2]),
         ("AutoDetect=nvml", [2, 0]),
+        ("AutoDetect=nvidia", [0, 1]),
+        ("NodeName=gpu-17 AutoDetect=nvml\nAutoDetect=off", [2, 0]),
+        *((f"Name=gpu \\{end}\n File=/dev/nvidia[1,2]", [1, 2]) for end in ("\r", " ", " # two")),
+        ("# the first is spare \\\nName=gpu File=/dev/nvidia[1,2]", [1, 2]),
+        ('Name = gpu File="/dev/nvidia1"\nName=gpu File=/dev/nvi\\\ndia2', [1, 2]),
         ("AutoDetect=nvml\nNodeName=gpu-17 AutoDetect=off Name=gpu File=/dev/nvidia[0-2]", [0, 1]),
         ("Name=gpu File=/dev/nvidia0 Links=0,-1\nName=gpu File=/dev/nvidia1 Links=-1,0", [1, 0]),
     ],
@@ -189,7 +198,7 @@ def test_slurms_numbers_are_places_in_its_own_list(host, look, conf, minors):
     (host.folder / "gres.conf").write_text(conf)
     hook = {"SLURM_JOB_GPUS": "0,1", "SLURM_CONF": str(host.folder / "slurm.conf")}
 
-    assert [device.minor for device in job_devices(look(), "gpu-17", hook)] == minors
+    assert [device.minor for device in job_devices(look(), hook)] == minors
 
 
 @pytest.mark.parametrize("hook", ["prolog", "epilog"])
@@ -202,17 +211,32 @@ def test_a_mistake_in_the_settings_fails_no_slurm_job(host, cli, hook):
     assert (unread.exit_code, "intervall" in unread.stderr) == (0, True)
 
 
-def test_a_gpu_that_is_only_hidden_from_the_daemon_fails_no_slurm_job(host, look):
+def test_a_gpu_that_is_only_hidden_from_the_daemon_fails_no_slurm_job(host, serve, cli):
     host.add_nvidia(2)
-    node = look(env={"CUDA_VISIBLE_DEVICES": "1"})
+    serve(env={"CUDA_VISIBLE_DEVICES": "1"}).settled()
     hook = {"SLURM_JOB_GPUS": "0", "SLURM_CONF": str(host.folder / "slurm.conf")}
 
-    assert [device.has_reason("masked") for device in job_devices(node, "gpu-17", hook)] == [True]
-    assert object_to_job(node, "gpu-17", hook, lambda _: node) is None
+    assert cli("slurm", "prolog", env=hook).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("conf", "listed"),
+    [("", [0, 1]), ("AutoDetect=nvml", [0, 1, 2]), ("Name=gpu File=/dev/nvidia[0,1,3]", [0, 1, 3])],
+)
+def test_an_excluded_card_is_slurms_only_if_slurm_would_find_it(host, show, conf, listed):
+    _, _, alike = host.add_nvidia(3)
+    (display,) = host.add_nvidia(name="NVIDIA T1000")
+    (host.folder / "gres.conf").write_text(conf)
+    shown = show(exclude=f"{alike.id},{display.id}").data
+    node = wire.parse(json.dumps(shown).encode(), Node)
+
+    gres = read_gres(node, "gpu-17", {"SLURM_CONF": str(host.folder / "slurm.conf")})
+
+    assert [device.minor for device in gres.devices] == listed
 
 
 def test_a_hook_that_is_given_uuids_goes_by_them(host, look):
     _, second = host.add_nvidia(2)
     hook = {"SLURM_JOB_GPUS": "0", "CUDA_VISIBLE_DEVICES": second.uuid}
 
-    assert [device.id for device in job_devices(look(), "gpu-17", hook)] == [second.id]
+    assert [device.id for device in job_devices(look(), hook)] == [second.id]

@@ -33,6 +33,7 @@ def test_an_xid_ends_when_the_driver_no_longer_asks_for_a_reset(host, daemon):
     for gpu in gpus:
         gpu.set(field230=0 if gpu is never_asked else 1).announce(119)
     first.until(lambda view: sum(len(view.codes(gpu)) for gpu in gpus) == 7)
+    first.after_polls(1)
     first.stop()
 
     reset.set(field230=0)
@@ -51,18 +52,18 @@ def test_an_xid_ends_when_the_driver_no_longer_asks_for_a_reset(host, daemon):
 
 
 def test_a_request_that_only_the_log_has_kept_counts_too(host, daemon):
-    reset, failed_again = host.add_nvidia(2)
+    reset, failed_again, repeated = gpus = host.add_nvidia(3)
     daemon().stop()
     # The daemon has watched this machine for long, so the lines below are not from before its time.
     state = json.loads((file := host.state_dir / "state.json").read_text())
     file.write_text(json.dumps(state | {"first_ran": "2001-01-01T00:00:00.000Z"}))
-    for gpu in (reset, failed_again):
-        host.log(xid(gpu, 119), xid(gpu, 154, TO_RESET), ago=20)
-    host.log(xid(failed_again, 95), ago=5)
+    for gpu in gpus:
+        host.log(xid(gpu, 119), xid(gpu, 154, TO_RESET), ago=30)
+    host.log(xid(failed_again, 95), xid(repeated, 119), ago=5)
 
     view = daemon().after_polls(2)
 
-    assert (view.codes(reset), view.codes(failed_again)) == ([], ["xid_95"])
+    assert list(map(view.codes, gpus)) == [[], ["xid_95"], ["xid_119"]]
     assert view.offered == {reset.id}
 
 
@@ -89,6 +90,7 @@ def test_a_link_fault_ends_when_links_that_were_down_are_up_and_no_recovery_is_a
         gpu.set(links_down=0b1111)
     host.log(*(xid(gpu, 149, LINK_FATAL) for gpu in gpus[:4]))
     running.until(lambda view: sum(len(view.codes(gpu)) for gpu in gpus) == 7)
+    running.after_polls(1)
 
     back.set(links_down=0)
     half_back.set(links_down=0b11)
@@ -98,6 +100,20 @@ def test_a_link_fault_ends_when_links_that_were_down_are_up_and_no_recovery_is_a
     view = running.after_polls(5)
     assert (view.offered, view.codes(back)) == ({back.id, sound.id}, [])
     assert all("xid_149" in view.codes(gpu) for gpu in (half_back, never_down, asked))
+
+
+def test_links_that_a_model_leaves_unused_do_not_keep_a_link_fault(host, daemon):
+    back, never_down = host.add_nvidia(2, field91=18, field165=1, links_down=0b11)
+    running = daemon()
+    back.set(links_down=0b111111)
+    host.log(*(xid(gpu, 149, LINK_FATAL) for gpu in (back, never_down)))
+    running.until(lambda view: not view.offered and "link_down" in view.codes(back))
+    running.after_polls(1)
+
+    back.set(links_down=0b11)
+
+    running.until(lambda view: view.offered)
+    assert running.after_polls(3).offered == {back.id}
 
 
 def test_unrepairable_memory_withdraws_only_beside_a_memory_error(host, serve):
@@ -204,6 +220,7 @@ def test_an_old_xid_stays_where_the_driver_gives_no_evidence_and_its_remedy_says
 
     running.until(lambda view: view.codes(new))
     view = running.after_polls(3)
+    assert [bool(view[gpu]["reasons"][0]["commands"]) for gpu in (old, new)] == [False, True]
     remedies = [view[gpu]["reasons"][0]["remedy"] for gpu in (old, new)]
     assert (view.offered, ["line is old" in remedy for remedy in remedies]) == (
         set(),

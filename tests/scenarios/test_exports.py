@@ -291,3 +291,28 @@ def test_one_vendors_failure_does_not_answer_for_another_that_is_starting(host, 
     response = daemon.get("/v1/exports/kubernetes?format=patch")
 
     assert (response.status_code, "nvidia starting" in response.text) == (503, True)
+
+
+def test_a_gres_conf_is_replaced_only_on_success_and_only_if_nothing_is_lost(host, cli):
+    (gpu,) = host.add_nvidia()
+    export = (
+        "export",
+        "slurm",
+        "--node-name=n[1-4]",
+        "--output",
+        conf := host.folder / "gres.conf",
+    )
+
+    assert [cli(*export).exit_code for _ in range(2)] == [0, 0]
+
+    assert conf.read_text().splitlines()[-1].startswith("NodeName=n[1-4] Name=gpu Type=h100 ")
+    for theirs in (
+        "AutoDetect=nvml",
+        "Name=gpu File=/dev/nvidia0 Cores=0-7",
+        "NodeName=n5 Name=gpu",
+    ):
+        conf.write_text(theirs)
+        assert (cli(*export).exit_code, conf.read_text()) == (2, theirs)
+    conf.write_text("Name=gpu File=/dev/nvidia0")
+    gpu.fail(15)
+    assert (cli(*export).exit_code, conf.read_text()) == (3, "Name=gpu File=/dev/nvidia0")

@@ -94,6 +94,11 @@ PCIE = {
     ): FINE,
     (FIRMWARE % "fatal", "{1}[Hardware Error]:   device_id: @"): out("pcie_fatal"),
     (FIRMWARE % "fatal", "nvidia @: AER: device recovery failed"): out("pcie_fatal"),
+    (
+        FATAL_AER.replace("0000:00:02.0", "@").replace("from @", "from 0000:07:00.0"),
+        "pcieport 0000:06:00.0: AER: device recovery successful",
+        "nvidia @: AER: device recovery failed",
+    ): FINE,
     (FIRMWARE % "recoverable", "{1}[Hardware Error]:   device_id: @"): FINE,
     (
         FIRMWARE % "fatal",

@@ -122,6 +122,17 @@ def test_no_command_that_depends_on_a_condition_is_among_those_to_paste(host, se
     ]
 
 
+def test_no_clear_is_pasted_for_a_card_that_is_worn_out(host, serve):
+    (gpu,) = host.add_nvidia(unrepairable=1, ecc_uncorrected=1)
+    daemon = serve()
+    daemon.settled()
+
+    gpu.announce(48)
+
+    view = daemon.until(lambda view: "xid_48" in view.codes(gpu))
+    assert not any("clear" in line for r in view[gpu]["reasons"] for line in r["commands"])
+
+
 def test_no_remedy_has_a_bare_clear():
     remedies = [rules.rule_for(code, {}).remedy for code in (*rules.RULES, "of_a_later_release")]
 

@@ -118,3 +118,15 @@ def test_a_clear_that_is_gone_for_a_moment_does_not_act_again(host, serve, cli):
     (host.folder / "away").rename(mark)
 
     assert daemon.until(lambda view: view.data["marks"]).codes(gpu) == ["xid_95"]
+
+
+def test_a_card_that_is_listed_again_is_not_missing_though_it_cannot_be_opened(host, serve):
+    _, gpu = host.add_nvidia(2)
+    daemon = serve()
+    daemon.settled()
+    gpu.unlist()
+    daemon.until(lambda view: view.codes(gpu) == ["not_listed"])
+
+    gpu.fail(17).relist()
+
+    daemon.until(lambda view: "not_listed" not in view.codes(gpu))

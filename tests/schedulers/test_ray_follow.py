@@ -104,8 +104,28 @@ def test_a_task_outlives_a_stall_a_fault_that_has_gone_and_a_fault_of_the_driver
     follower.says("draining, for at most 8s")
     gpu.repair()
     follower.says("the fault has gone")
+    eventually(lambda: ray.ask("seconds_to_deadline()") > 300 * 86400)
     host.nvml.fail(18)
     assert (task.outcome(10), task.finish()) == ("not ended", "finished")
+
+
+def test_a_cordon_sets_no_near_deadline_and_a_failed_request_is_made_again(host, serve, cli, ray):
+    host.add_nvidia()
+    serve().settled()
+    calls = ray.folder / "drains"
+    ray.intercept_drains(
+        f'echo "$@" >>{calls}; [ $(wc -l <{calls}) != 1 ] || {{ echo no route; exit 1; }}'
+    )
+    follower = ray.follow()
+    (task,) = ray.run(1)
+
+    cli("cordon")
+
+    follower.says("drain-node has failed, and is tried again: no route")
+    # The third request shows that the second has ended.
+    eventually(lambda: len(calls.read_text().splitlines()) >= 3, 60)
+    assert ray.ask("seconds_to_deadline()") > 300 * 86400
+    assert (task.finish(), follower.log.count("drain-node has failed")) == ("finished", 1)
 
 
 def test_unenforced_ray_gets_every_gpu_and_keeps_them(host, serve, cli, ray):

@@ -197,3 +197,13 @@ def test_a_package_takes_over_from_install_and_is_removed(tmp_path, kind):
     assert [(root / name).read_text() for name in (unit, settings)] == ["# mine\n", "# earlier\n"]
     assert [path.name for path in (root / "opt/nodetally").iterdir()] == ["pyvenv.cfg"]
     assert subprocess.run(inside(root, "/usr/bin/nodetally"), capture_output=True).returncode == 127
+
+    # On a node of Slurm's, a prolog that had gone would drain it at the next job.
+    prolog = "/opt/nodetally/share/nodetally/slurm-prolog"
+    (root / "etc/slurm").mkdir()
+    (root / "etc/slurm/slurm.conf").write_text(f"Prolog={prolog}\n")
+    for _ in ("removed", "installed over what was left"):
+        output(*install, package(kind))
+        assert "nodetally slurm prolog" in (root / prolog[1:]).read_text()
+        output(*remove, "nodetally")
+        assert subprocess.run(inside(root, prolog)).returncode == 0

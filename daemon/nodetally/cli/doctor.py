@@ -49,6 +49,7 @@ def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local 
             name: {**dict(check), "command": check.command[:1]}
             for name, check in loaded.settings.checks.items()
         }
+        settings["slurm"] = dict(loaded.settings.slurm)
         report = {
             "versions": versions,
             "findings": list(map(asdict, findings)),

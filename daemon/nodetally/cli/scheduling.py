@@ -3,6 +3,7 @@
 import shlex
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from nodetally.outputs import kubernetes, ray, slurm
 from nodetally.outputs.check import Status
 from nodetally.outputs.export import Export
 from nodetally.outputs.variables import Ids
+from nodetally.schedulers.slurm.conf import install
 from nodetally.settings import Loaded
 from nodetally.text import printable
 
@@ -113,11 +115,22 @@ def export_slurm(
     shards: Annotated[
         int, typer.Option(min=0, max=slurm.MAX_SHARDS, help="Shards per GPU, for jobs that share.")
     ] = 0,
+    node_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Begin each line with `NodeName=NAME`.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Replace this gres.conf, only on success.")
+    ] = None,
     url: Url = None,
     local: Local = False,
 ) -> None:
     """Print gres.conf, with the node's `Gres=` and `Features=`."""
-    _print(slurm.render(ask(loaded, url, local), format, vendor, shards))
+    if output and format is slurm.Format.JSON:
+        raise RefusedError("--output writes a gres.conf; leave out --format json")
+    rendered = slurm.render(ask(loaded, url, local), format, vendor, shards, node_name)
+    if output:
+        install(output, rendered.text)
+    _print(rendered)
 
 
 def ask(loaded: Loaded, url: str | None, local: bool) -> Node:

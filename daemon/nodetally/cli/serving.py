@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from decimal import Decimal
 
+from pydantic import BaseModel
+
 from nodetally.api.quantity import plain
 from nodetally.cli.invocation import say, with_settings
 from nodetally.settings import Loaded, SettingsError
-from nodetally.settings.schema import SiteCheck
 from nodetally.settings.values import Address
 from nodetally.system import credentials
 from nodetally.text import printable
@@ -44,7 +45,7 @@ def _leaves(
     table: dict[str, object], above: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], object]]:
     for key, value in table.items():
-        if isinstance(value, dict | SiteCheck):
+        if isinstance(value, dict | BaseModel):
             yield from _leaves(dict(value), (*above, key))
         else:
             yield (*above, key), value

@@ -5,7 +5,9 @@ from functools import partial
 
 from nodetally.api import Node
 from nodetally.engine.engine import Engine
+from nodetally.facts.faults import Findings
 from nodetally.merge.ports import PORTS
+from nodetally.rules import RULES, By
 from nodetally.settings import Settings
 from nodetally.sources.checks.source import CheckSource
 from nodetally.sources.host.source import HostSource
@@ -13,6 +15,7 @@ from nodetally.sources.kernel_log.source import KernelLogSource
 from nodetally.sources.marks import MarkSource
 from nodetally.sources.polled import Polled
 from nodetally.sources.ports import PortScanner
+from nodetally.sources.slurm import read_unclean
 from nodetally.sources.workers.source import Surroundings, VendorSource
 from nodetally.system.clock import Clock
 from nodetally_probes.vendors import all_vendors, broken_plugins
@@ -36,14 +39,28 @@ def attach_sources(engine: Engine, *, resident: bool) -> None:
     if not settings.demo:
         ports = PortScanner(settings, clock)
         _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
+        file = settings.unclean_file
+        _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_unclean, file))
     for name, check in settings.checks.items():
         engine.attach(f"check {name}", partial(CheckSource, name, check, clock))
     for name, trouble in broken_plugins().items():
         engine.warn(f"plug-in {name}", trouble)
 
 
+def _poll_findings(engine: Engine, name: str, what: str, read: Callable[[], Findings]) -> None:
+    """Make a source of a function whose findings become the node's faults."""
+
+    def checked() -> Findings:
+        # A slip of ours is this source's failure, and no fault of the node's.
+        for fault in (findings := read()).found:
+            if By.LOOK not in RULES[fault.code].ends.by:
+                raise ValueError(f"the rule of {fault.code} must end `until_gone`")
+        return findings
+
+    _poll(engine, name, what, checked)
+
+
 def _poll(engine: Engine, name: str, what: str, read: Callable[[], object]) -> None:
-    """Make a source of a function. The `Findings` that it returns become the node's faults."""
     settings = engine.settings
     source = partial(Polled, what, read, engine.clock)
     engine.attach(name, partial(source, interval=settings.interval, deadline=settings.deadline))

@@ -36,9 +36,10 @@ class Fault:
     effect: Literal["degraded", "unhealthy"] | None = None
     # Its line dates from before the daemon first ran, so the card may have been reset since.
     inherited: bool = False
-    # What has been seen since it was last announced. The end of either is evidence of a repair.
+    # What has been seen since it was last announced: a request for a recovery, and the fewest links
+    # that were up while some were down. The end of either is evidence of a repair.
     recovery_was_asked: bool = False
-    links_were_down: bool = False
+    links_down_to: int | None = None
     # When it was last announced, on the monotonic clock. A storm of events must not become a storm
     # of writes, so this is not stored, and a change of it is no change of the state.
     announced_at: float = field(default=-math.inf, compare=False)

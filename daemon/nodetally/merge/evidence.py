@@ -22,15 +22,17 @@ def asks_for_recovery(findings: Findings) -> bool | None:
 
 
 def weigh(faults: Faults, key: str, answer: Answer, findings: Findings) -> None:
-    """End the latches that a fresh answer shows to be over. The card must be awake."""
+    """End the latches that a new answer shows to be over. The card must be awake."""
     if not (latches := faults.of(key, LATCH)):
         return
-    report, codes = answer.report, {fault.code for fault in findings.found}
-    is_asked, are_down = (
+    codes, up = {fault.code for fault in findings.found}, answer.report.readings.get("links_up")
+    is_asked, some_are_down = (
         asks_for_recovery(findings),
-        bool(report.idle_links) or "link_down" in codes,
+        answer.report.idle_links or "link_down" in codes,
     )
-    faults.witness(key, recovery_is_asked=bool(is_asked), links_are_down=are_down)
+    faults.witness(
+        key, recovery_is_asked=bool(is_asked), links_down_to=up if some_are_down else None
+    )
     if answer.failed:
         return
     # A card can be reset while we do not look. The log then tells what the driver had asked for.
@@ -39,20 +41,22 @@ def weigh(faults: Faults, key: str, answer: Answer, findings: Findings) -> None:
     def is_older(fault: Fault) -> bool:
         return fault.source == LATCH and fault.announced_at < answer.read_at
 
-    def was_asked_in_log(fault: Fault) -> bool:
-        if logged is None or answer.read_at < logged.announced_at + _LEAST_RESET_SECONDS:
-            return False
-        return (fault.since or "") <= (logged.since or "")
+    def was_asked(fault: Fault) -> bool:
+        if logged is None or answer.read_at < (
+            reset_at := logged.announced_at + _LEAST_RESET_SECONDS
+        ):
+            return fault.recovery_was_asked
+        came_first = (fault.since or "") <= (logged.since or "") and fault.announced_at <= reset_at
+        return fault.recovery_was_asked or came_first
+
+    def has_links_back(fault: Fault) -> bool:
+        return fault.links_down_to is not None and up is not None and up > fault.links_down_to
 
     faults.end(By.READ, key, is_older)
     if is_asked is False and Finding.RECOVERY_ADVISED not in codes:
-        faults.end(
-            By.RECOVERY,
-            key,
-            lambda f: is_older(f) and (f.recovery_was_asked or was_asked_in_log(f)),
-        )
-        if report.readings.get("links_up") and not are_down:
-            faults.end(By.LINKS, key, lambda f: is_older(f) and f.links_were_down)
+        faults.end(By.RECOVERY, key, lambda fault: is_older(fault) and was_asked(fault))
+        if "link_down" not in codes:
+            faults.end(By.LINKS, key, lambda fault: is_older(fault) and has_links_back(fault))
 
 
 def latch_cause(faults: Faults, latch: Fault, is_asked: bool | None) -> Cause:

@@ -53,16 +53,17 @@ class Faults:
             kept,
             announced_at=max(known.announced_at, fault.announced_at),
             recovery_was_asked=False,
-            links_were_down=False,
+            links_down_to=None,
         )
 
-    def witness(self, subject: str, *, recovery_is_asked: bool, links_are_down: bool) -> None:
+    def witness(self, subject: str, *, recovery_is_asked: bool, links_down_to: int | None) -> None:
         """Note on a card's latches what it shows now, so that the end of that can end them."""
         for fault in self.of(subject, LATCH):
+            counts = (up for up in (fault.links_down_to, links_down_to) if up is not None)
             self._by_subject[subject][fault.key] = replace(
                 fault,
                 recovery_was_asked=fault.recovery_was_asked or recovery_is_asked,
-                links_were_down=fault.links_were_down or links_are_down,
+                links_down_to=min(counts, default=None),
             )
 
     def review(self, subject: str, source: str, findings: Findings) -> None:

@@ -17,7 +17,7 @@ from nodetally.merge.faults import Faults
 from nodetally.merge.findings import Siblings, findings_of
 from nodetally.merge.inputs import CardState, Inputs
 from nodetally.merge.occupancy import occupancy_of
-from nodetally.rules import Effect
+from nodetally.rules import By, Effect
 from nodetally.rules.reasons import Cause, apply_rules
 from nodetally.settings import Settings
 from nodetally_probes.api import Condition, Finding, ProbeState
@@ -53,11 +53,14 @@ def assess(
     causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh))})
     found: Sequence[Fault] = ()
     if answer and fresh:
-        card_state = _after_reading(card_state, answer)
+        is_new, card_state = (
+            answer.read_at != card_state.read_at,
+            _after_reading(card_state, answer),
+        )
         leftover_for = {part: answer.read_at - at for part, at in card_state.leftover_since.items()}
         findings = findings_of(answer.report, most_links_up, leftover_for, siblings, faults.of(key))
         if not answer.suspected:
-            card_state = _review(faults, key, answer, findings, card_state)
+            card_state = _review(faults, key, answer, findings, card_state, is_new)
             found = findings.found
         elif not faults.of(key, FAILURE):
             causes[""] += map(_suspicion, findings.found)
@@ -80,15 +83,23 @@ def assess(
 
 
 def _review(
-    faults: Faults, key: str, answer: Answer, findings: Findings, card_state: CardState
+    faults: Faults,
+    key: str,
+    answer: Answer,
+    findings: Findings,
+    card_state: CardState,
+    is_new: bool,
 ) -> CardState:
-    """A card that sleeps, or that we may not open, shows nothing about its faults."""
+    """A card that sleeps, or that we may not open, shows only that it is listed."""
     if any(fault.code in (Finding.ASLEEP, Finding.ACCESS_DENIED) for fault in findings.found):
+        faults.end(By.LOOK, key, lambda fault: fault.code == "not_listed")
         return card_state
     faults.review(key, FAILURE, Findings(findings.found if answer.failed else ()))
     if not answer.failed:
         faults.review(key, READING, findings)
-    weigh(faults, key, answer, findings)
+    # An answer that we had before a latch was raised says nothing about that latch.
+    if is_new:
+        weigh(faults, key, answer, findings)
     return replace(card_state, asks_for_recovery=answer.failed or asks_for_recovery(findings))
 
 

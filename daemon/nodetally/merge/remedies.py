@@ -4,8 +4,9 @@ import re
 import shlex
 from dataclasses import replace
 
+from nodetally import rules
 from nodetally.api import Device, Reason
-from nodetally.rules.rule import ID, ITS_JOBS, RESET_STEP, TO_PASTE
+from nodetally.rules.rule import ID, ITS_JOBS, RESET_STEP, TO_PASTE, WHEN_REPAIRED
 from nodetally_probes.api.quirks import Reset
 from nodetally_probes.vendors import quirks_of
 
@@ -21,8 +22,11 @@ def with_remedies(device: Device) -> Device:
         replace(reason, remedy=quirks.remedy(reason.code, device.product or "") or reason.remedy)
         for reason in device.reasons
     )
-    address = device.pci_address
-    return replace(device, reasons=tuple(filled(r, card, reset, address) for r in reasons))
+    done = [filled(reason, card, reset, device.pci_address) for reason in reasons]
+    if any(rules.rule_for(reason.code, {}).ends == WHEN_REPAIRED for reason in done):
+        # A `clear` would drop the wear too, which the card may be unable to show again.
+        done = [replace(r, commands=()) if "clear" in "".join(r.commands) else r for r in done]
+    return replace(device, reasons=tuple(done))
 
 
 def filled(
@@ -30,7 +34,10 @@ def filled(
 ) -> Reason:
     """`id` is that of the card or the port."""
     remedy, command = reason.remedy, f"{reset.command} {address}" if reset and address else None
-    steps = next((steps for words, steps in TO_PASTE.items() if words in remedy), ())
+    # Whatever follows an "If" depends on a condition.
+    steps = next(
+        (steps for words, steps in TO_PASTE.items() if words in remedy.partition("If ")[0]), ()
+    )
     is_shared = reset is not None and reset.is_shared
     if RESET_STEP in remedy and (command is None or is_shared):
         # Nothing would stop a pasted reset from ending the jobs of other cards.

@@ -292,7 +292,7 @@ ROWS = (
     ),
     Row(
         "nodetally_source_up",
-        "1 if the last read of the host, the marks, the ports or a site check has ended in time.",
+        "1 if the last read of a polled source, such as the host or a site check, has worked.",
         ("source",),
         lambda node: (((name,), not status.problem) for name, status in node.sources.items()),
     ),

@@ -5,6 +5,7 @@ They come from capacity: a count that shrinks aborts jobs, so a fault must drain
 
 import json
 import math
+import re
 from collections import Counter
 from decimal import Decimal
 from enum import StrEnum
@@ -27,8 +28,19 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def render(node: Node, format: Format, vendor: str | None = None, shards: int = 0) -> Export:
-    """`shards` is per whole GPU; 0 means none, unless the node offers a fraction."""
+def render(
+    node: Node,
+    format: Format,
+    vendor: str | None = None,
+    shards: int = 0,
+    node_name: str | None = None,
+) -> Export:
+    """`shards` is per whole GPU; 0 means none, unless the node offers a fraction.
+
+    With `node_name`, the lines apply to that node alone, as a shared gres.conf needs.
+    """
+    if node_name is not None and not re.fullmatch(r"[\w.,\[\]-]+", node_name, re.ASCII):
+        raise RefusedError(f"{node_name!r} is not a name that Slurm could have for a node")
     devices = selection.for_export(node, vendor)
     notes = [
         f"{d.id} is left out: it has no partition" for d in devices if d.has_reason("no_partitions")
@@ -69,6 +81,7 @@ def render(node: Node, format: Format, vendor: str | None = None, shards: int = 
             notes.append(
                 "Slurm numbers all vendors' GPUs in one row, which no runtime does; see --vendor"
             )
+    lines = [f"NodeName={node_name} {line}" for line in lines] if node_name else lines
     if node.resources.simulated:
         features["simulated"] = None
     words = {
@@ -79,7 +92,7 @@ def render(node: Node, format: Format, vendor: str | None = None, shards: int = 
     if format is Format.JSON:
         data = {"gres_conf": lines, "gres_types": types, **{k.lower(): v for k, v in words.items()}}
         return Export(json.dumps(data, indent=2) + "\n", notes, is_json=True)
-    name = as_label(node.resources.node.partition(".")[0])
+    name = node_name or as_label(node.resources.node.partition(".")[0])
     header = [f"# GresTypes={types}"] if types else []
     header.append(" ".join([f"# NodeName={name}", *(f"{k}={v}" for k, v in words.items() if v)]))
     return Export("\n".join(["# For slurm.conf:", *header, *lines]) + "\n", notes)

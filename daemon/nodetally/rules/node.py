@@ -48,6 +48,12 @@ OF_NODE: Mapping[str, Rule] = {
         until_gone("when the count is met"),
         True,
     ),
+    "left_unclean": Rule(
+        Effect.NOTE,
+        "Slurm has the node drained, because a GPU is not clean",
+        "End the process that is on it. The next health check then lifts the drain.",
+        until_gone("when that drain is lifted"),
+    ),
     "check_critical": Rule(
         Effect.UNHEALTHY,
         "A site check has failed twice in a row",

@@ -88,6 +88,7 @@ def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Resp
         format: slurm.Format = slurm.Format.CONF,
         vendor: _Name = None,
         shards: Annotated[int, Query(ge=0, le=slurm.MAX_SHARDS)] = 0,
+        node_name: str | None = None,
     ) -> Response:
         """What `nodetally export slurm` prints."""
-        return send(slurm.render(node(), format, vendor, shards), ignored)
+        return send(slurm.render(node(), format, vendor, shards, node_name), ignored)

@@ -73,6 +73,14 @@ class SiteCheck(BaseModel):
     timeout: _Duration = 10.0
 
 
+class SlurmSettings(BaseModel):
+    """The table `[slurm]`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    isolate: Literal["node", "gpu"] = "node"
+
+
 class Settings(BaseModel):
     """Checked settings. Durations are in seconds."""
 
@@ -125,6 +133,7 @@ class Settings(BaseModel):
     checks: dict[Annotated[str, PlainValidator(values.check_name)], SiteCheck] = Field(
         default_factory=dict, max_length=64
     )
+    slurm: SlurmSettings = SlurmSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -149,3 +158,8 @@ class Settings(BaseModel):
     def state_folder(self) -> Path:
         """Where state is kept. A demo's stays apart from the real node's."""
         return self.state_dir / "demo" if self.demo else self.state_dir
+
+    @property
+    def unclean_file(self) -> Path:
+        """Where Slurm's hooks tell the daemon of a drain for GPUs that a job has not left clean."""
+        return self.state_folder / "unclean-in-slurm.json"

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from nodetally.settings.schema import Settings, SiteCheck
+from nodetally.settings.schema import Settings, SiteCheck, SlurmSettings
 from nodetally.settings.values import EntryError, detected_resources
 from nodetally.text import closest, suggest
 
@@ -152,7 +152,8 @@ def _explain(details: ErrorDetails, layers: _Layers) -> str:
         keys += error.keys
     misplaced = f"If you mean the setting {keys[-1]}, move it above the first [table]"
     if details["type"] == "extra_forbidden":
-        known = SiteCheck.model_fields if keys[1:] else Settings.model_fields
+        table = SlurmSettings if keys[0] == "slurm" else SiteCheck
+        known = table.model_fields if keys[1:] else Settings.model_fields
         cause = f"unknown setting; {suggest(keys[-1], known)}"
         cause += f". {misplaced}" * (keys[-1] in Settings.model_fields)
     elif details["type"] in _PLAINER:

@@ -32,7 +32,7 @@ class AerReader:
     def __call__(self, message: str) -> Sequence[Signal]:
         if line := _FROM_FIRMWARE.match(message):
             if line["severity"]:
-                self._is_fatal[None] = line["severity"] == "fatal"
+                self._is_fatal = {None: line["severity"] == "fatal"}
             elif self._is_fatal.pop(None, False):
                 return [Signal("pcie_fatal", address=line["address"])]
         elif line := _LINE.match(message):
@@ -53,7 +53,10 @@ class AerReader:
             # Recovery from a non-fatal error "fails" wherever a driver has no handler for it.
             is_fatal = self._is_fatal.pop(address, self._is_fatal.pop(None, False))
         elif text.startswith("device recovery successful"):
-            self._is_fatal.pop(address, None)
+            # A fatal error that a root port has passed on may have its outcome at another address.
+            self._is_fatal = {
+                a: False for a, fatal in self._is_fatal.items() if a != address and not fatal
+            }
             return [Signal(address=address, cures=("pcie_fatal",))]
         else:
             return (

@@ -8,7 +8,7 @@ from nodetally.api import Health
 from nodetally.facts.faults import Fault, Findings
 from nodetally.facts.vendors import VendorReport
 from nodetally.outputs.check import Status, check_node
-from nodetally_probes.api import Condition, Finding
+from nodetally_probes.api import Condition, DeviceEvent, Finding, Identity
 from rig.engine import Bench
 
 pytestmark = pytest.mark.anyio
@@ -48,6 +48,19 @@ async def test_stale_data_hides_no_fault(tmp_path):
     await bench.clock.advance(21)
 
     assert (bench.codes, check_node(bench.node).status) == (["remap_failed", "stale"], Status.NO)
+
+
+async def test_a_request_that_was_read_before_an_xid_is_no_evidence_of_its_end(tmp_path):
+    bench = Bench(tmp_path, recovery_polls=0)
+    await bench.clock.advance(5)
+    bench.poll(conditions=(Condition(Finding.RESET_REQUIRED),))
+    await bench.clock.advance(4)
+
+    bench.nvidia.publish(DeviceEvent(Identity("GPU-1"), "xid_95"))
+    await bench.clock.advance(1)
+    bench.poll()
+
+    assert bench.codes == ["xid_95"]
 
 
 async def test_a_slow_follower_holds_up_nothing_and_skips_to_the_latest(tmp_path):

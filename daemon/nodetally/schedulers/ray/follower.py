@@ -152,7 +152,8 @@ class Follower:
         self._keep_time_limit(running, cause, now)
         if running.leaving:
             # For an older Ray, and for a node that had not yet registered when it was signalled.
-            launcher.request_drain("PREEMPTION", running.leaving, running.request_every(now))
+            every = running.request_every(now)
+            launcher.request_drain("PREEMPTION", running.leaving, every, running.deadline)
         elif node and cause.verdict is Verdict.FINE and self._is_outdated(running.plan, node, now):
             self._say("the map has changed; the node joins anew once it is idle")
             every = running.request_every(now)
@@ -175,6 +176,7 @@ class Follower:
             and cause.verdict is not Verdict.UNKNOWN
         ):
             running.deadline = math.inf
+            running.launcher.cancel_request()
             self._say("draining, with no time limit any more: the fault has gone")
 
     def _end(self, running: _Running, now: float) -> None:

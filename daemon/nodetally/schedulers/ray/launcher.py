@@ -1,6 +1,7 @@
 """One `ray start --block`, with the processes that it starts."""
 
 import contextlib
+import logging
 import math
 import os
 import secrets
@@ -8,10 +9,12 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 from typing import Literal, NamedTuple
 
 from nodetally.api import RefusedError
-from nodetally_probes.linux.children import Child
+from nodetally.text import printable
+from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 from nodetally_probes.linux.sysfs import list_names, read_text
 
 # A Ray that knows this variable drains its node at SIGTERM, and kills the tasks after so many
@@ -23,6 +26,8 @@ _YEAR_SECONDS = 365 * 86400
 _MARK_VARIABLE = "STARTED_BY_NODETALLY"
 _EXIT_SECONDS = 5
 _REQUEST_SECONDS = 30
+_DEADLINE_FLAG, _NOTICE_SECONDS = "deadline-remaining-seconds", 60
+_log = logging.getLogger("nodetally")
 
 
 class Raylet(NamedTuple):
@@ -53,7 +58,9 @@ class Launcher:
         self._ray, self._is_head, self._mark = ray, is_head, secrets.token_hex(16)
         self._raylet: Raylet | None = None
         self._request: Child | None = None
-        self._requested_at = -math.inf
+        self._requested_at, self._complaint = -math.inf, ""
+        # An old Ray does not know that flag.
+        self._takes_deadline = True
         self.started_at = time.monotonic()
         drain_seconds = 0 if is_head else _YEAR_SECONDS
         try:
@@ -87,34 +94,74 @@ class Launcher:
             self._terminate()
 
     def request_drain(
-        self, kind: Literal["PREEMPTION", "IDLE_TERMINATION"], why: str, every: float
+        self,
+        kind: Literal["PREEMPTION", "IDLE_TERMINATION"],
+        why: str,
+        every: float,
+        deadline: float = math.inf,
     ) -> None:
         """Ask the cluster in the background, unless it was asked within `every` seconds.
 
         Ray refuses the second kind while the node is busy. Only the node's end shows a success.
         """
         now, raylet = time.monotonic(), self.raylet
-        is_under_way = self._request and self._request.status is None
-        if raylet and now >= self._requested_at + (_REQUEST_SECONDS if is_under_way else every):
-            self.cancel_request()
-            flags = {
-                "address": raylet.flag("gcs-address"),
-                # Without the id, Ray may drain the head.
-                "node-id": raylet.flag("node_id"),
-                "reason": f"DRAIN_NODE_REASON_{kind}",
-                "reason-message": f"nodetally: {why}",
-            }
-            command = [self._ray, "drain-node", *(f"--{k}={v}" for k, v in flags.items())]
-            with contextlib.suppress(OSError):
-                self._request = Child(command, os.environ)
-            self._requested_at = now
+        if self._request and (
+            self._request.has_exited or now >= self._requested_at + _REQUEST_SECONDS
+        ):
+            self._take_answer(self._request)
+        if raylet is None or self._request or now < self._requested_at + every:
+            return
+        flags = {
+            "address": raylet.flag("gcs-address"),
+            # Without the id, Ray may drain the head.
+            "node-id": raylet.flag("node_id"),
+            "reason": f"DRAIN_NODE_REASON_{kind}",
+            "reason-message": f"nodetally: {why}",
+        }
+        if kind == "PREEMPTION" and self._takes_deadline:
+            # Ray Train restarts its run at the earliest deadline that it has ever been told, and
+            # takes none for two minutes. So it hears of a limit only when that is about to strike.
+            is_near = deadline - now <= _NOTICE_SECONDS
+            flags[_DEADLINE_FLAG] = str(
+                max(math.ceil(deadline - now), 0) if is_near else _YEAR_SECONDS
+            )
+        command = [self._ray, "drain-node", *(f"--{k}={v}" for k, v in flags.items())]
+        self._requested_at = now
+        try:
+            self._request = Child(command, os.environ, stdout=PIPE, stderr=STDOUT)
+        except OSError as error:
+            self._complain(str(error))
 
     def cancel_request(self) -> None:
         """End a request that is under way, so that the next is made at once."""
         if self._request:
-            self._request.kill()
-            self._request.wait(_EXIT_SECONDS)
-        self._request, self._requested_at = None, -math.inf
+            self._end_request(self._request)
+        self._requested_at = -math.inf
+
+    def _take_answer(self, request: Child) -> None:
+        status, words = request.status, self._end_request(request)
+        if status and "No such option" in words and _DEADLINE_FLAG in words:
+            self._takes_deadline, self._requested_at = False, -math.inf
+        elif status == 0 or "is not accepted" in words:
+            self._complaint = ""
+        else:
+            last_line = words.strip().rpartition("\n")[2] or f"status {status}"
+            self._complain("it gives no answer" if status is None else last_line)
+
+    def _end_request(self, request: Child) -> str:
+        """Returns what it has printed."""
+        assert request.stdout
+        request.kill()
+        request.wait(KILL_WAIT_SECONDS)
+        self._request = None
+        with request.stdout as output:
+            os.set_blocking(output.fileno(), False)
+            return (output.read() or b"").decode(errors="replace")
+
+    def _complain(self, cause: str) -> None:
+        if cause != self._complaint:
+            _log.warning("ray drain-node has failed, and is tried again: %s", printable(cause))
+        self._complaint = cause
 
     def end(self) -> int | None:
         """End every process, tasks included. Returns the launcher's exit status."""

@@ -71,7 +71,7 @@ class Worker:
         self._has_entered_library = False
         self._inquest: asyncio.Task[None] | None = None
         self.process = WorkerProcess(vendor, lock, self._take, self._on_hangup)
-        self.lock_path = lock and str(lock.name)
+        self.lock_path = str(lock.name) if lock else None
         self.started_at = time.monotonic()
         self.polls = 0
         self.listens = False

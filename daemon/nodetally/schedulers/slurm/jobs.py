@@ -1,0 +1,83 @@
+"""The jobs on the node, and telling an owner that a GPU has failed under theirs."""
+
+import contextlib
+import logging
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nodetally.api import CannotTellError, Device
+from nodetally.schedulers.slurm import control
+from nodetally.schedulers.slurm.gres import Gres
+from nodetally.schedulers.slurm.record import Recorder
+
+# The job's files may be on a mount that hangs.
+_WRITE_SECONDS = 5
+_log = logging.getLogger("nodetally")
+
+
+class Job(NamedTuple):
+    """A job that has resources on the node."""
+
+    id: str
+    is_ending: bool
+    # By Slurm's numbers. They are not asked for once the job is ending.
+    gpus: tuple[int, ...]
+
+
+def jobs_on(name: str, recorder: Recorder) -> list[Job]:
+    """Raises CannotTellError."""
+    jobs, known, gpus_of = [], recorder.record.gpus_of, {}
+    for id, state, start in control.squeue("%A|%T|%S", "-w", name):
+        # A job that was requeued keeps its id, and may have other GPUs now.
+        run, is_ending = f"{id} {start}", state == "COMPLETING"
+        if not is_ending:
+            gpus_of[run] = known[run] if run in known else control.gpus_of(id, name)
+        jobs.append(Job(id, is_ending, gpus_of.get(run, ())))
+    told = tuple(job.id for job in jobs if job.id in recorder.record.told)
+    recorder.update(gpus_of=gpus_of, told=told)
+    return jobs
+
+
+def tell_running(jobs: Sequence[Job], gres: Gres, name: str, recorder: Recorder) -> None:
+    """Tell each job that has a GPU with a fault of its own, once."""
+    for job in jobs:
+        given = (gpu for number, gpu in enumerate(gres.row) if gpu and number in job.gpus)
+        if job.id in recorder.record.told or not (failed := [g for g in given if g.own_fault]):
+            continue
+        try:
+            control.run("scontrol", "notify", job.id, text := _notice(failed, name))
+            recorder.update(told=(*recorder.record.told, job.id))
+            control.run("scontrol", "update", f"JobId={job.id}", f"AdminComment+={text}")
+        except CannotTellError as error:
+            _log.warning("job %s could not be told of the fault: %s", job.id, error)
+
+
+def tell_ended(job: str, failed: Sequence[Device], name: str, environ: Mapping[str, str]) -> None:
+    """Most jobs die of the fault before any health check, and Slurm takes no more notes for them.
+
+    So the line is added to the job's file with its owner's rights, and the comment in accounting.
+    """
+    text = _notice(failed, name)
+    with contextlib.suppress(CannotTellError, OSError, subprocess.SubprocessError, KeyError):
+        shown = control.run("scontrol", "show", "job", job)
+        if file := re.search(r"^\s+StdErr=(/.*)", shown, re.MULTILINE):
+            subprocess.run(
+                ["/bin/sh", "-c", '[ -f "$1" ] && printf "%s\\n" "$2" >>"$1"', "sh", file[1], text],
+                user=int(environ["SLURM_JOB_UID"]),
+                group=int(environ["SLURM_JOB_GID"]),
+                extra_groups=[],
+                env={},
+                timeout=_WRITE_SECONDS,
+            )
+    # A cluster may keep no accounts.
+    with contextlib.suppress(CannotTellError):
+        control.run(
+            "sacctmgr", "-i", "modify", "job", f"jobid={job}", "set", f"AdminComment={text}"
+        )
+
+
+def _notice(failed: Sequence[Device], name: str) -> str:
+    faults = " and ".join(f"GPU {gpu.id} ({gpu.reasons[0].code})" for gpu in failed)
+    return f"nodetally: {faults} failed on {name}. The hardware was at fault and not this job."

@@ -1,0 +1,107 @@
+"""What the hooks remember of a node from one run to the next. Add only optional fields."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+from nodetally.api import wire
+from nodetally.settings import Settings
+from nodetally.system.files import replace_file
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A GPU that must get no job."""
+
+    why: str
+    # Its placeholder, once that is known to have the GPU for good.
+    job: str = ""
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Why the last hold failed. It is tried again when its time has come, or other jobs run."""
+
+    why: str = ""
+    jobs: tuple[str, ...] = ()
+    seconds: float = 0
+    # On the monotonic clock.
+    until: float = 0
+
+
+@dataclass(frozen=True)
+class Record:
+    """`slurm-<node>.json`."""
+
+    # The reason that we last wrote, and what it replaced, in case that write has failed.
+    reasons: tuple[str, ...] = ()
+    # Slurm's own reason, which ours has replaced.
+    displaced: str = ""
+    # The devices that must be clean before the drain is lifted.
+    unclean: tuple[str, ...] = ()
+    # The boot in which this was last compared with what the controller says.
+    boot_id: str | None = None
+    # By Slurm's number for the GPU.
+    holds: dict[int, Hold] = field(default_factory=dict)
+    # Placeholders or their fence may exist.
+    has_placeholders: bool = False
+    setback: Setback = Setback()
+    # The GPUs of each run of a job that was looked at, and the jobs that were told of a fault.
+    gpus_of: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    told: tuple[str, ...] = ()
+
+
+class Recorder:
+    """The record, which is written as it changes. With no file, it lasts only for this run."""
+
+    def __init__(self, file: BinaryIO | None, unclean_file: Path) -> None:
+        self._file, self._unclean_file = file, unclean_file
+        self.is_stored = file is not None
+        try:
+            self.record, self.is_new = wire.parse(file.read() if file else b"", Record), False
+        except ValueError:
+            self.record, self.is_new = Record(), True
+
+    def update(self, **changes: Any) -> None:
+        """Change some fields."""
+        before, self.record = self.record, replace(self.record, **changes)
+        if before.unclean and not self.record.unclean:
+            with contextlib.suppress(OSError):
+                self._unclean_file.unlink()
+        if self._file and (self.record != before or self.is_new):
+            descriptor, content = self._file.fileno(), wire.dump(self.record)
+            try:
+                # One write covers the old record, so a hook that is killed leaves a whole one.
+                os.pwrite(descriptor, content.ljust(os.fstat(descriptor).st_size), 0)
+                os.ftruncate(descriptor, len(content))
+                os.fsync(descriptor)
+            except OSError:
+                self.is_stored = False
+
+    def show_unclean(self, why: str) -> None:
+        """Let the daemon show the drain. The record is root's alone, or anyone could lock it."""
+        with contextlib.suppress(OSError):
+            replace_file(
+                self._unclean_file, json.dumps({"devices": self.record.unclean, "why": why})
+            )
+
+
+@contextlib.contextmanager
+def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[Recorder]:
+    """Hooks run side by side, so those that change anything take turns."""
+    with contextlib.ExitStack() as stack:
+        file = None
+        with contextlib.suppress(OSError):
+            # We are root, and the folder is the daemon's.
+            flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if lock else 0)
+            path = settings.state_folder / f"slurm-{quote(name, safe='')}.json"
+            file = stack.enter_context(open(os.open(path, flags, 0o600), "r+b", buffering=0))
+            if lock:
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield Recorder(file, settings.unclean_file)
