@@ -156,6 +156,8 @@ def _explain(details: ErrorDetails, layers: _Layers) -> str:
         known = table.model_fields if keys[1:] else Settings.model_fields
         cause = f"unknown setting; {suggest(keys[-1], known)}"
         cause += f". {misplaced}" * (keys[-1] in Settings.model_fields)
+    elif keys == ("slurm",):
+        cause = 'this must be a table, with a line such as isolate = "gpu"'
     elif details["type"] in _PLAINER:
         cause = _PLAINER[details["type"]]
     elif len(keys) == 2 and keys[1] in Settings.model_fields and keys[1] != "node":

@@ -60,6 +60,12 @@ def squeue(format: str, *filters: str) -> list[list[str]]:
     return [line.split("|") for line in run("squeue", "-h", "-o", format, *filters).splitlines()]
 
 
+def of_job(job: str, field: str) -> str:
+    """A field that has a line of its own, such as `StdErr`; empty if the job has none."""
+    found = re.search(rf"^\s+{field}=(.*)", run("scontrol", "show", "job", job), re.MULTILINE)
+    return found[1].rstrip() if found else ""
+
+
 def shares_its_gpus(job: str) -> bool:
     """Whether a job asked for shards or MPS, and not for whole GPUs."""
     text = run("scontrol", "show", "job", job)

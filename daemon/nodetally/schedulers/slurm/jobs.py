@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -49,7 +48,7 @@ def tell_running(jobs: Sequence[Job], gres: Gres, name: str, recorder: Recorder)
         try:
             control.run("scontrol", "notify", job.id, text := _notice(failed, name))
             recorder.update(told=(*recorder.record.told, job.id))
-            control.run("scontrol", "update", f"JobId={job.id}", f"AdminComment+={text}")
+            control.run("scontrol", "update", f"JobId={job.id}", _comment(job.id, text))
         except CannotTellError as error:
             _log.warning("job %s could not be told of the fault: %s", job.id, error)
 
@@ -61,10 +60,10 @@ def tell_ended(job: str, failed: Sequence[Device], name: str, environ: Mapping[s
     """
     text = _notice(failed, name)
     with contextlib.suppress(CannotTellError, OSError, subprocess.SubprocessError, KeyError):
-        shown = control.run("scontrol", "show", "job", job)
-        if file := re.search(r"^\s+StdErr=(/.*)", shown, re.MULTILINE):
+        # From 26.05 on, StdErr is empty where both go to one file.
+        if file := control.of_job(job, "StdErr") or control.of_job(job, "StdOut"):
             subprocess.run(
-                ["/bin/sh", "-c", '[ -f "$1" ] && printf "%s\\n" "$2" >>"$1"', "sh", file[1], text],
+                ["/bin/sh", "-c", '[ -f "$1" ] && printf "%s\\n" "$2" >>"$1"', "sh", file, text],
                 user=int(environ["SLURM_JOB_UID"]),
                 group=int(environ["SLURM_JOB_GID"]),
                 extra_groups=[],
@@ -73,9 +72,12 @@ def tell_ended(job: str, failed: Sequence[Device], name: str, environ: Mapping[s
             )
     # A cluster may keep no accounts.
     with contextlib.suppress(CannotTellError):
-        control.run(
-            "sacctmgr", "-i", "modify", "job", f"jobid={job}", "set", f"AdminComment={text}"
-        )
+        control.run("sacctmgr", "-i", "modify", "job", f"jobid={job}", "set", _comment(job, text))
+
+
+def _comment(job: str, text: str) -> str:
+    """A site may keep something of its own there."""
+    return "AdminComment=" + f"{control.of_job(job, 'AdminComment')} {text}".strip()
 
 
 def _notice(failed: Sequence[Device], name: str) -> str:
