@@ -16,7 +16,7 @@ from nodetally.outputs.check import Status, check_node
 from rig.daemon import eventually
 from rig.programs import REPOSITORY
 
-RELEASED_NODE = (REPOSITORY / "tests/fixtures/golden/node.json").read_text()
+RELEASED_NODE = (REPOSITORY / "tests/fixtures/released-node.json").read_text()
 
 
 @pytest.fixture

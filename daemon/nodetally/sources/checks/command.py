@@ -5,6 +5,7 @@ import os
 import re
 import selectors
 import shutil
+import threading
 import time
 from subprocess import PIPE
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from nodetally.api import CheckState
 from nodetally.settings.schema import SiteCheck
 from nodetally.text import printable
-from nodetally_probes.linux.children import Child
+from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 
 _STATES = {0: CheckState.OK, 1: CheckState.WARNING, 2: CheckState.CRITICAL}
 _UNKNOWN_STATUS = 3
@@ -72,13 +73,19 @@ class Runner:
     def __init__(self, check: SiteCheck) -> None:
         self._check = check
         self._child: Child | None = None
+        self._starting = threading.Lock()
+        # A run whose thread gets its turn only after `stop` must start nothing.
+        self.is_stopped = False
 
     def run(self) -> Outcome:
         """This returns only once the process has gone, which on a dead mount may be never."""
         # An interpreter's complaint is recognised in English only.
         env = {**os.environ, "LANGUAGE": "en"}
         try:
-            self._child = child = Child(self._check.command, env, stdout=PIPE, stderr=PIPE)
+            with self._starting:
+                if self.is_stopped:
+                    return Outcome(CheckState.UNKNOWN, "it was stopped")
+                self._child = child = Child(self._check.command, env, stdout=PIPE, stderr=PIPE)
         except OSError as error:
             cause = obstacle(self._check) or f"{self._check.command[0]}: {error.strerror}"
             return Outcome(CheckState.UNKNOWN, f"it cannot be run: {cause}")
@@ -94,8 +101,12 @@ class Runner:
             return Outcome(CheckState.UNKNOWN, f"no answer within {self._check.timeout:g}s")
         return _outcome(status, *texts)
 
-    def kill(self) -> None:
+    def stop(self) -> None:
         """End the run that is under way, and whatever it has started."""
+        self.is_stopped = True
+        # A start takes an instant, unless the program lies on a dead mount.
+        if self._starting.acquire(timeout=KILL_WAIT_SECONDS):
+            self._starting.release()
         if self._child:
             self._child.kill()
 

@@ -33,10 +33,11 @@ class CheckSource:
 
     async def run(self, *, once: bool = False) -> None:
         """Run the check once, or until cancelled."""
+        self._runner.is_stopped = False
         try:
             await (self._polled.poll() if once else self._polled.run())
         finally:
-            self._runner.kill()
+            self._runner.stop()
 
     def _take(self, status: SourceStatus, outcome: Outcome | None = None) -> None:
         state, message = outcome or (CheckState.UNKNOWN, status.problem)
