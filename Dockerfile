@@ -19,7 +19,7 @@ RUN python3 -m compileall -q -x '/(tests?|site-packages|lib2to3)/' \
     && install -d -o 10001 -g 10001 /var/lib/nodetally
 # Loopback inside a container reaches no one; publishing the port decides who can connect.
 ENV PATH=/opt/nodetally/bin:/usr/local/bin:/usr/bin:/bin \
-    NODETALLY_LISTEN=0.0.0.0:24790 \
+    NODETALLY_LISTEN=[::]:24790 \
     NVIDIA_DRIVER_CAPABILITIES=utility
 USER 10001:10001
 EXPOSE 24790

@@ -44,9 +44,9 @@ test-packages: $(VENV)/.has-test packages build/glibc-2.17  ## In a root with an
 test-systemd: $(VENV)/.has-test packages build/debian  ## The .deb and its unit under real systemd, in qemu; as root
 	$(BIN)/pytest -q -rP -n 2 tests/system/test_systemd.py
 
-test-kubelet: $(VENV)/.has-test build/debian build/containerd  ## The DRA driver under a real kubelet, in qemu; as root
+test-kubelet: $(VENV)/.has-test build/debian build/containerd  ## The chart under a real kubelet, in qemu; as root
 	PYTHONPATH=tests $(BIN)/python -m rig.guest
-	tests/rig/isolated $(BIN)/pytest -q -s tests/system/test_kubelet.py
+	tests/rig/isolated $(BIN)/pytest -q -s tests/system/test_kubelet_*.py
 
 test-image: $(VENV)/.has-test build/debian  ## The Dockerfile, with buildah; as root
 	$(BIN)/pytest -q tests/system/test_image.py
@@ -85,9 +85,9 @@ pins:  ## Refresh constraints.txt; needs uv
 	uv pip compile -q --all-extras --universal --python-version 3.11 --no-header --no-annotate \
 		pyproject.toml -o constraints.txt
 
-proto:  ## After a change of the DRA driver's kubelet.proto; needs uv
+proto:  ## After a change of the kubelet's messages.proto; needs uv
 	uvx --from grpcio-tools==1.86.0 python -m grpc_tools.protoc -Idaemon --python_out=daemon \
-		--pyi_out=daemon daemon/nodetally/schedulers/kubernetes/dra/kubelet.proto
+		--pyi_out=daemon daemon/nodetally/kubelet/messages.proto
 
 clean:
 	rm -rf $(VENV) build dist

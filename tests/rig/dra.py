@@ -1,18 +1,14 @@
 """Claims, and the kubelet's side of a DRA plugin.
 
-The messages are packed by hand, by the field numbers in k8s.io/kubelet's pkg/apis/dra/v1 and
-pluginregistration/v1, so that a slip in our own .proto cannot cancel out.
+The field numbers are those in k8s.io/kubelet's pkg/apis/dra/v1 and pluginregistration/v1.
 """
 
 import json
-import os
-from collections import defaultdict
 from typing import NamedTuple
-
-import grpc
 
 from rig.daemon import eventually
 from rig.kubernetes import CLAIMS, PODS
+from rig.wire import channel, packed, texts, unpacked
 
 DRIVER = "gpu.nodetally.io"
 ONE_GPU = [{"matchAttribute": f"{DRIVER}/uuid"}]
@@ -60,31 +56,6 @@ class Job:
         return "nodeName" not in eventually(decided, 60)["spec"]
 
 
-def _packed(*fields):
-    """Fields of the wire type that has a length, numbered from 1."""
-    data = b""
-    for number, value in enumerate(fields, 1):
-        assert len(value) < 128
-        data += bytes([number << 3 | 2, len(value)]) + value
-    return data
-
-
-def _unpacked(data):
-    """The values of each field, all of which must have a length."""
-    fields, stream = defaultdict(list), iter(data)
-    for tag in stream:
-        assert tag & 7 == 2
-        length = shift = 0
-        while (byte := next(stream)) & 128:
-            length, shift = length | (byte & 127) << shift, shift + 7
-        fields[tag >> 3].append(bytes(next(stream) for _ in range(length | byte << shift)))
-    return fields
-
-
-def _texts(message):
-    return {n: [text.decode() for text in texts] for n, texts in _unpacked(message).items()}
-
-
 class Answer(NamedTuple):
     error: str
     # The requests, pool, name and CDI ids of each, by the numbers 1 to 4.
@@ -108,32 +79,26 @@ class Kubelet:
 
     def _call(self, method, request):
         (socket,) = eventually(lambda: self.sockets)
-        # The whole path is too long for a socket.
-        folder = os.open(self.registry, os.O_RDONLY)
-        try:
-            options = [("grpc.use_local_subchannel_pool", 1)]
-            with grpc.insecure_channel(f"unix:/proc/self/fd/{folder}/{socket.name}", options) as to:
-                return to.unary_unary(method)(request, timeout=30, wait_for_ready=True)
-        finally:
-            os.close(folder)
+        with channel(socket) as to:
+            return to.unary_unary(method)(request, timeout=30, wait_for_ready=True)
 
     def register(self):
         """What the plugin says of itself."""
-        info = _texts(self._call("/pluginregistration.Registration/GetInfo", b""))
+        info = texts(self._call("/pluginregistration.Registration/GetInfo", b""))
         self._call("/pluginregistration.Registration/NotifyRegistrationStatus", b"\x08\x01")
         return info
 
     def _about(self, method, jobs):
-        claims = (_packed(b"default", job.uid.encode(), job.name.encode()) for job in jobs)
+        claims = (packed(b"default", job.uid.encode(), job.name.encode()) for job in jobs)
         path = f"/k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin/{method}"
-        entries = map(_unpacked, _unpacked(self._call(path, b"".join(map(_packed, claims))))[1])
-        by_uid = {entry[1][0].decode(): _unpacked(entry[2][0]) for entry in entries}
+        entries = map(unpacked, unpacked(self._call(path, b"".join(map(packed, claims))))[1])
+        by_uid = {entry[1][0].decode(): unpacked(entry[2][0]) for entry in entries}
         assert by_uid.keys() == {job.uid for job in jobs}
         return [by_uid[job.uid] for job in jobs]
 
     def prepare(self, *jobs):
         answers = [
-            Answer(b"".join(fields[2]).decode(), list(map(_texts, fields[1])))
+            Answer(b"".join(fields[2]).decode(), list(map(texts, fields[1])))
             for fields in self._about("NodePrepareResources", jobs)
         ]
         return answers if len(jobs) > 1 else answers[0]

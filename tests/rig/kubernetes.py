@@ -75,8 +75,8 @@ class ControlPlane:
         headers = {"Authorization": f"Bearer {token}"}
         return httpx.Client(base_url=self.url, headers=headers, verify=False, trust_env=False)
 
-    def write_kubeconfig(self, name, token):
-        cluster = {"server": self.url, "certificate-authority": "certs/apiserver.crt"}
+    def write_kubeconfig(self, name, token, url=None):
+        cluster = {"server": url or self.url, "certificate-authority": "certs/apiserver.crt"}
         content = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -127,9 +127,9 @@ class ControlPlane:
             for part in parts
         }, text
 
-    def adapter(self, host, *arguments, kubeconfig=None):
+    def adapter(self, host, *arguments, kubeconfig=None, env=()):
         """Run `nodetally kubernetes` until the test ends."""
-        env = host.environment(KUBECONFIG=str(kubeconfig or self.kubeconfig))
+        env = host.environment(KUBECONFIG=str(kubeconfig or self.kubeconfig), **dict(env))
         log = host.folder / f"adapter-{free_port()}.log"
         return self.of_test.enter_context(running(log, *COMMAND, "kubernetes", *arguments, env=env))
 
@@ -173,14 +173,14 @@ class Node:
     def conditions(self):
         return {found["type"]: found for found in self.read()["status"].get("conditions", ())}
 
-    def comes_to(self, status):
+    def comes_to(self, status, timeout=30):
         """Our condition, once it has a status."""
 
         def found():
             condition = self.conditions.get("AcceleratorUnhealthy", {})
             return condition.get("status") == status and condition
 
-        return eventually(found)
+        return eventually(found, timeout)
 
     def offers(self, name="nodetally/gpu-milli"):
         return self.read()["status"]["allocatable"].get(name)

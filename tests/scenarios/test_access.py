@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import resource
+import shutil
 import socket
 import ssl
 
@@ -85,6 +86,24 @@ def test_tls_with_client_certificates_and_a_command_that_speaks_it(host, serve, 
     assert "verify failed" in cli("check", tls_cert_file=stranger, **shown).stdout
     with pytest.raises((httpx.TransportError, ssl.SSLError)):
         daemon.get("/healthz")
+
+
+def test_a_renewed_certificate_is_served_once_its_key_is_there(host, serve, cli):
+    ca, other_ca = issue(host.folder, "ca"), issue(host.folder, "other-ca")
+    server, renewed = issue(host.folder, "server", ca), issue(host.folder, "renewed", ca)
+    client, stranger = issue(host.folder, "client", ca), issue(host.folder, "stranger", other_ca)
+    old = shutil.copy(server, host.folder / "old.crt")
+    serve(tls_cert_file=server, tls_key_file=key_of(server), tls_client_ca_file=ca)
+
+    def answers(trusted, shown=client, timeout="30s"):
+        files = dict(tls_cert_file=trusted, client_cert_file=shown, client_key_file=key_of(shown))
+        return cli("wait", "--timeout", timeout, **files).exit_code == 0
+
+    renewed.replace(server)
+    assert answers(old)
+    key_of(renewed).replace(key_of(server))
+    assert answers(server)
+    assert not answers(server, stranger, timeout="500ms")
 
 
 def test_ipv6(host, serve, cli):

@@ -12,7 +12,7 @@ import pytest
 from nodetally.api import CannotTellError, Node, ProbeState, RefusedError, Verdict, wire
 from nodetally.outputs import kubernetes, ray
 from nodetally.schedulers.kubernetes import patches
-from nodetally.schedulers.kubernetes.goal import Goals
+from nodetally.schedulers.kubernetes.goal import Goal, Goals
 from nodetally.schedulers.ray.policy import Planner, cause_to_leave
 from nodetally.schedulers.slurm.gres import read_gres
 from rig.daemon import COMMAND
@@ -140,13 +140,9 @@ def test_the_condition_is_unknown_after_two_minutes_and_all_else_stays(host, loo
     goals = Goals()
 
     assert goals.next(look(), "", 0).condition.status == "True"
-    assert goals.next(None, "no answer", 10) == (None, None, None)
-    assert goals.next(None, "no answer", 129) == (None, None, None)
-    assert goals.next(None, "no answer", 130) == (
-        None,
-        ("Unknown", "CannotTell", "no answer"),
-        None,
-    )
+    assert goals.next(None, "no answer", 10) == Goal()
+    assert goals.next(None, "no answer", 129) == Goal()
+    assert goals.next(None, "no answer", 130) == Goal(None, ("Unknown", "CannotTell", "no answer"))
 
 
 def test_a_condition_is_written_again_only_as_a_heartbeat():
@@ -165,7 +161,10 @@ def test_a_condition_is_written_again_only_as_a_heartbeat():
 
 
 def test_a_taint_that_a_person_set_is_not_taken_back():
-    found = {"metadata": {"resourceVersion": "1"}, "spec": {"taints": [patches.TAINT]}}
+    found = {
+        "metadata": {"resourceVersion": "1"},
+        "spec": {"taints": [{"key": "nodetally/unhealthy", "effect": "NoSchedule"}]},
+    }
 
     assert (patches.taint_patch(found, True), patches.taint_patch(found, False)) == ({}, {})
 

@@ -245,6 +245,7 @@ def access(host, node, id):
 def test_a_vendors_cdi_device_is_used_only_if_it_holds_that_gpu_alone(host, look):
     first, second = host.add_nvidia(2)
     node = look()
+    host.write("dev/nvidia0")
     host.write("etc/cdi/broken.yaml", "kind: nvidia.com/gpu\ndevices: [{")
     host.write("etc/cdi/odd.yaml", "cdiVersion: 0.5.0\nkind: nvidia.com/gpu\ndevices: [no]")
     # Written before a restart at which the two changed numbers.

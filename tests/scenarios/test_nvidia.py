@@ -37,6 +37,7 @@ def test_an_h100_is_read_in_full_and_in_base_units(host, show):
         "verdict": "fine",
         "why": "It can take work",
         "own_fault": False,
+        "pods": [],
         "parent": None,
         "partition": None,
         "occupancy": "idle",
@@ -212,11 +213,52 @@ def test_index_minor_and_address_are_separate_facts(host, show):
     assert [(view[gpu]["index"], view[gpu]["minor"]) for gpu in (first, second)] == [(0, 1), (1, 0)]
 
 
-def test_in_a_container_without_the_driver_the_hosts_library_is_loaded(host, show):
+def move_library(host, folder):
+    (host.root / folder).mkdir(parents=True)
+    return host.nvml.file.rename(host.root / folder / host.nvml.file.name)
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        pytest.param("run/nvidia/driver/usr/lib/x86_64-linux-gnu", id="the Operator on Ubuntu"),
+        pytest.param("run/nvidia/driver/usr/lib64", id="the Operator on RHEL"),
+        pytest.param("usr/lib/x86_64-linux-gnu/nvidia/current", id="Debian"),
+        pytest.param("usr/lib64", id="Amazon Linux"),
+        pytest.param("home/kubernetes/bin/nvidia/lib64", id="GKE"),
+        pytest.param("usr/lib/nvidia/tesla", id="Bottlerocket"),
+        pytest.param("usr/lib", id="a newer Bottlerocket"),
+        pytest.param("usr/local/glibc/lib", id="Talos"),
+        pytest.param("usr/local/glibc/usr/lib", id="a newer Talos"),
+        pytest.param("usr/local/lib", id="the newest Talos"),
+    ],
+)
+def test_in_a_container_without_the_driver_the_hosts_library_is_loaded(host, show, folder):
     host.add_nvidia()
-    (folder := host.root / "run/nvidia/driver/usr/lib/x86_64-linux-gnu").mkdir(parents=True)
-    moved = host.nvml.file.rename(folder / host.nvml.file.name)
+    moved = move_library(host, folder)
 
     view = show()
 
     assert (view.gpus, view.probes["nvidia"]["library"]) == ((1, 1), str(moved))
+
+
+def test_a_driver_in_an_unusual_place_is_found_by_the_setting_or_by_the_operators_note(host, show):
+    host.add_nvidia()
+    move_library(host, "opt/vendor/usr/lib64")
+    assert "`driver_root` names another" in show().probes["nvidia"]["message"]
+    wrong = show(probes__nvidia__driver_root="/opt/other").probes["nvidia"]
+    assert (wrong["state"], "(/opt/other)" in wrong["message"]) == ("no_library", True)
+
+    assert show(probes__nvidia__driver_root="/opt/vendor").gpus == (1, 1)
+    note = "IS_HOST_DRIVER=false\nNVIDIA_DRIVER_ROOT=/opt/vendor\nDRIVER_ROOT_CTR_PATH=/driver-root"
+    host.write("run/nvidia/validations/driver-ready", note)
+    assert show().gpus == (1, 1)
+
+
+def test_the_operators_driver_is_preferred_to_a_library_left_on_the_host(host, show):
+    host.add_nvidia()
+    move_library(host, "usr/lib64")
+    host.nvml.install()
+    current = move_library(host, "run/nvidia/driver/usr/lib64")
+
+    assert show().probes["nvidia"]["library"] == str(current)

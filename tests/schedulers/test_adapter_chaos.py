@@ -21,7 +21,8 @@ def test_the_slice_holds_no_dead_gpu_and_loses_no_good_one(api, dra_node, host, 
     chaos.run(STEPS // 2)
 
     dra_node.comes_to_offer(*gpus)
-    dra_node.comes_to("False")
+    # The recovery of a GPU that has failed often is held back for up to 5 minutes.
+    dra_node.comes_to("False", timeout=330)
     assert (dra_node.taints, adapter.poll(), "Traceback" in adapter.log) == ([], None, False)
 
 

@@ -183,3 +183,26 @@ def test_with_a_pod_running_it_starts_on_a_node_that_has_outgrown_the_slice(
 
     eventually(lambda: dra_node.events("TooManyDevices"))
     assert kubelet.unprepare(job) == ""
+
+
+def test_under_the_gpu_operator_a_pod_is_refused_until_there_is_a_cdi_device_for_it(
+    api, dra_node, host, serve, kubelet
+):
+    (gpu,) = host.add_nvidia()
+    serve()
+    api.adapter(host, "--dra")
+    dra_node.comes_to_offer(gpu)
+    (job := Job(api, "job", asking())).placed()
+
+    # The device files of a driver's container are not in the host's /dev.
+    host.write("dev/null")
+    assert "the host has no /dev/nvidia0" in kubelet.prepare(job).error
+
+    host.write("dev/nvidiactl")
+    for_its_own_pods = VENDORS_FILE.format("all").replace("nvidia.com/", "management.nvidia.com/")
+    host.write("run/cdi/management.nvidia.com-gpu.yaml", for_its_own_pods)
+    refusal = kubelet.prepare(job).error
+    assert ("driver's libraries" in refusal, "nvidia-ctk cdi generate" in refusal) == (True, True)
+
+    host.write("etc/cdi/nvidia.yaml", VENDORS_FILE.format(gpu.uuid))
+    assert "/dev/nvidia0" in kubelet.container(kubelet.prepare(job))[0]

@@ -85,11 +85,55 @@ def test_nothing_changes_while_the_daemon_is_away_and_a_failed_driver_is_a_fault
     assert (adapter.wait(30), node.read()["metadata"]["resourceVersion"]) == (0, version)
 
     daemon.stop()
-    host.nvml.uninstall()
+    host.nvml.fail(18)
     serve()
     api.adapter(host, "--taint")
-    assert "no_library" in node.comes_to("True")["message"]
+    assert "version_mismatch" in node.comes_to("True")["message"]
     assert (node.offers(), node.taints) == ("0", [OUR_TAINT])
+
+
+def test_the_drivers_pod_can_be_scheduled_at_boot_and_in_an_upgrade(api, host, serve):
+    gpu, _ = host.add_nvidia(2)
+    host.nvml.uninstall()
+    node = api.add_node("gpu-17")
+    # A long probation would show a taint that came with the driver's return.
+    serve(recovery_polls=20)
+    api.adapter(host, "--taint")
+
+    for turn in ("boot", "upgrade"):
+        assert "no_library" in node.comes_to("True")["message"]
+        assert (node.offers(), api.place(f"driver-at-{turn}")) == ("0", "gpu-17")
+        host.nvml.install()
+        node.comes_to("False")
+        host.nvml.uninstall()
+    node.comes_to("True")
+    assert node.events("NodeTainted") == []
+
+    host.nvml.install()
+    node.comes_to("False")
+    gpu.set(remap_failed=1)
+    eventually(lambda: node.taints == [OUR_TAINT])
+    host.nvml.uninstall()
+    (event,) = eventually(lambda: node.events("NodeUntainted"))
+    assert ("the driver is absent" in event["message"], node.taints) == (True, [])
+
+
+def test_the_taints_key_can_be_changed_and_leaves_no_taint_behind(api, host, serve):
+    host.add_nvidia()[0].fail(15)
+    node = api.add_node("gpu-17")
+    node.patch({"spec": {"taints": [THEIR_TAINT]}})
+    serve()
+    key = "status-taint.cluster-autoscaler.kubernetes.io/nodetally"
+
+    for flags, ours in (
+        (["--taint"], [OUR_TAINT]),
+        (["--taint", f"--taint-key={key}"], [key]),
+        ([], []),
+    ):
+        adapter = api.adapter(host, *flags)
+        eventually(lambda ours=ours: node.taints == [THEIR_TAINT["key"], *ours])
+        adapter.terminate()
+        adapter.wait()
 
 
 def test_it_takes_back_its_own_and_outlasts_the_api_server(api, host, serve):

@@ -19,7 +19,20 @@ from rig.packages import DIST, package
 from rig.programs import REPOSITORY, lacking, output, program
 
 SYSROOT = REPOSITORY / "build/glibc-2.17"
-APPLETS = ["sh", "readlink", "env", "cp", "ln", "mkdir", "mv", "rm", "touch", "cat"]
+APPLETS = [
+    "sh",
+    "readlink",
+    "env",
+    "cp",
+    "ln",
+    "mkdir",
+    "mv",
+    "rm",
+    "touch",
+    "cat",
+    "grep",
+    "chmod",
+]
 ENTER = 'mount --rbind /dev "$0/dev" && mount -t proc none "$0/proc" && exec chroot "$0" "$@"'
 
 

@@ -16,7 +16,7 @@ from nodetally.api.node import (
     Verdict,
 )
 from nodetally.api.quantity import parse_bytes, parse_quantity
-from nodetally.api.record import Cordon, Event, Usage, Workload
+from nodetally.api.record import Cordon, Event, Pod, Usage, Workload
 from nodetally.api.responses import Fit
 from nodetally.api.sources import CheckResult, CheckState, KernelLogStatus, LogState, Port
 from nodetally_probes.api import Partition, ProbeState, Process
@@ -36,6 +36,7 @@ __all__ = [
     "Node",
     "Occupancy",
     "Partition",
+    "Pod",
     "Port",
     "ProbeState",
     "ProbeStatus",

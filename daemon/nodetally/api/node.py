@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import WithJsonSchema
 
-from nodetally.api.record import Cordon, Usage
+from nodetally.api.record import Cordon, Pod, Usage, Workload
 from nodetally.api.sources import CheckResult, KernelLogStatus, Port, SourceStatus
 from nodetally_probes.api import READINGS, Partition, ProbeState, Process
 from nodetally_probes.api.pci import parse_address
@@ -150,6 +150,8 @@ class Device:
     why: str = ""
     # It is faulty by a fault of its own, and not by one of the node or of its driver.
     own_fault: bool = False
+    # Empty unless `processes` is set and a kubelet answers.
+    pods: tuple[Pod, ...] = ()
 
     @property
     def is_identified(self) -> bool:
@@ -274,6 +276,16 @@ class Node:
         """The cards that have this serial."""
         cards = (device for device in self.devices if device.serial and not device.partition)
         return [card for card in cards if str(card.serial).lower() == serial.strip().lower()]
+
+
+def workloads_of(device: Device) -> dict[Workload, list[Process]]:
+    """Who has a device, each with its processes. A pod's may be out of the daemon's sight."""
+    found: dict[Workload, list[Process]] = {}
+    for process in device.processes or ():
+        found.setdefault(Workload.of(process), []).append(process)
+    seen = {(workload.namespace, workload.pod) for workload in found}
+    unseen = (pod for pod in device.pods if (pod.namespace, pod.name) not in seen)
+    return found | {Workload("pod", namespace=p.namespace, pod=p.name): [] for p in unseen}
 
 
 def with_partition(device: Device) -> Device:

@@ -6,6 +6,15 @@ from typing import Self
 from nodetally_probes.api import Process
 
 
+@dataclass(frozen=True, order=True)
+class Pod:
+    """A container to which the kubelet has given a device, whether or not it uses it."""
+
+    namespace: str
+    name: str
+    container: str
+
+
 @dataclass(frozen=True)
 class Workload:
     """A job, a pod or a container; or else a user's processes."""

@@ -27,6 +27,7 @@ _COMMANDS = {
     "self-test": ("self_test", "Operate"),
     "ray-start": ("ray_start", "Schedule"),
     "kubernetes": ("kubernetes", "Schedule"),
+    "device-plugin": ("kubernetes", "Schedule"),
     "slurm": ("slurm", "Schedule"),
     "export": ("scheduling", "Schedule"),
 }

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import starmap
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from nodetally.api import Device, Health, Node, Port, Reason
+from nodetally.api.node import workloads_of
 from nodetally.text import printable
 from nodetally_probes.api import ProbeState, Process
 
@@ -60,10 +60,15 @@ def devices(some: Iterable[Device]) -> Table:
 
 
 def processes(some: Iterable[Device]) -> Iterator[RenderableType]:
-    """A table of those on the devices, if there are any."""
-    if found := [(device.id, process) for device in some for process in device.processes or ()]:
+    """A table of those on the devices, and of the pods whose processes cannot be seen."""
+    rows = []
+    for device in some:
+        rows += [_process_row(device.id, process) for process in device.processes or ()]
+        unseen = (workload for workload, own in workloads_of(device).items() if not own)
+        rows += [[device.id, None, None, None, f"pod {w.namespace}/{w.pod}", None] for w in unseen]
+    if rows:
         yield ""
-        yield table("DEVICE PID> USER COMMAND WORKLOAD MEMORY>", starmap(_process_row, found))
+        yield table("DEVICE PID> USER COMMAND WORKLOAD MEMORY>", rows)
 
 
 def explained(reason: Reason) -> Iterator[RenderableType]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 
 from nodetally.api import Node
 from nodetally.engine.engine import Engine
@@ -9,6 +10,7 @@ from nodetally.facts.faults import Findings
 from nodetally.merge.ports import PORTS
 from nodetally.rules import RULES, By
 from nodetally.settings import Settings
+from nodetally.sources import pods
 from nodetally.sources.checks.source import CheckSource
 from nodetally.sources.host.source import HostSource
 from nodetally.sources.kernel_log.source import KernelLogSource
@@ -41,6 +43,11 @@ def attach_sources(engine: Engine, *, resident: bool) -> None:
         _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
         file = settings.unclean_file
         _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_unclean, file))
+    # Without the extra `kubernetes`, pods are named from their processes alone.
+    if settings.processes and not settings.demo and find_spec("grpc"):
+        socket = settings.pod_resources_socket or settings.host_root / pods.SOCKET
+        ask = partial(pods.read_assignments, socket, settings.deadline)
+        _poll(engine, "kubelet", f"asking the kubelet at {socket}", ask)
     for name, check in settings.checks.items():
         engine.attach(f"check {name}", partial(CheckSource, name, check, clock))
     for name, trouble in broken_plugins().items():

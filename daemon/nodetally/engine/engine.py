@@ -17,6 +17,7 @@ from nodetally.facts.faults import Findings
 from nodetally.facts.host import HostFacts
 from nodetally.facts.kernel_log import LogEntry, LogReport
 from nodetally.facts.marks import Marks
+from nodetally.facts.pods import Assignments
 from nodetally.facts.ports import PortScan
 from nodetally.facts.stored import History, State
 from nodetally.facts.vendors import VendorReport
@@ -203,6 +204,7 @@ class Engine:
             log_entries=entries,
             history_ends=self._history_ends,
             ports=self._latest(PortScan),
+            assignments=self._latest(Assignments) or Assignments(),
             checks=self._facts[CheckResult],
         )
 

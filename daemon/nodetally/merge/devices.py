@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from nodetally.api import Device, Health, ProbeStatus
 from nodetally.facts.marks import Mark
+from nodetally.facts.pods import Assignments
+from nodetally.kubelet.ids import ids_of
 from nodetally.merge.cards import Card, memory_of
 from nodetally.merge.health import Assessment
 from nodetally.merge.inputs import Inputs
@@ -113,6 +115,14 @@ def _partition(
         event_counts={},
         last_xid=None,
     )
+
+
+def with_pods(device: Device, assignments: Assignments) -> Device:
+    """The device with the pods that were given it."""
+    if not assignments.pods:
+        return device
+    pods = {pod for id in ids_of(device) for pod in assignments.pods.get(id, ())}
+    return replace(device, pods=tuple(sorted(pods)))
 
 
 def unknown_accelerator(function: Function) -> Device:

@@ -10,6 +10,7 @@ from nodetally.facts.faults import Findings
 from nodetally.facts.host import HostFacts
 from nodetally.facts.kernel_log import LogEntry
 from nodetally.facts.marks import Marks
+from nodetally.facts.pods import Assignments
 from nodetally.facts.ports import PortScan
 from nodetally.facts.stored import State
 from nodetally.facts.vendors import NEVER, VendorReport
@@ -44,6 +45,7 @@ class Inputs:
     history_ends: str | None = None
     # None until they have been read.
     ports: PortScan | None = None
+    assignments: Assignments = field(default_factory=Assignments)
     # By the name of the check's source.
     checks: Mapping[str, CheckResult] = field(default_factory=dict)
 

@@ -12,7 +12,7 @@ from nodetally.facts.stored import KnownCard, State
 from nodetally.merge import stored
 from nodetally.merge.cards import Card, Presence
 from nodetally.merge.cordons import apply_cordons, cordons_of, in_force
-from nodetally.merge.devices import devices_of, unknown_accelerator
+from nodetally.merge.devices import devices_of, unknown_accelerator, with_pods
 from nodetally.merge.episodes import EpisodeCounter, is_working
 from nodetally.merge.events import EventCounter
 from nodetally.merge.exclusions import exclusion_warnings
@@ -141,7 +141,7 @@ def _node(
         why = own.reasons[0].subject or own.reasons[0].code
         reason = reason_for(Cause("node_unhealthy", why), rules.RULES["node_unhealthy"])
         devices = [withhold(d, reason) if d.in_capacity else d for d in devices]
-    devices = list(map(with_remedies, _unique(devices)))
+    devices = [with_pods(with_remedies(d), inputs.assignments) for d in _unique(devices)]
     cordons = cordons_of(devices, inputs)
     of_node = [cordon for cordon in cordons if cordon.device is None]
     final = tuple(apply_cordons(devices, cordons))

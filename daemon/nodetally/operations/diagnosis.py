@@ -30,7 +30,10 @@ def diagnose(
         if vendor := all_vendors().get(probe.name):
             yield from _bus(vendor, host, settings.host_root)
             if not node.resources.simulated and probe.has_hardware:
-                yield from _device_nodes(vendor, probe, settings.host_root)
+                has_copies = settings.copy_device_files and vendor.has_library
+                yield from _device_nodes(
+                    vendor, probe, Path("/") if has_copies else settings.host_root
+                )
                 yield from vendor.quirks.diagnose(settings.host_root, host.container)
         yield _probe(probe)
         yield from (Observation("note", f"{probe.name} probe", note) for note in probe.notes)

@@ -60,7 +60,10 @@ def _users(device: Device) -> list[tuple[str | None, ...]]:
         (p.namespace, p.pod, p.container, p.workload if p.workload_kind == "slurm" else None)
         for p in device.processes or ()
     )
-    return list(filter(any, found))[:MAX_WORKLOADS] or [(None,) * 4]
+    # The kubelet knows the container, which a process does not always give away.
+    given = [(pod.namespace, pod.name, pod.container, None) for pod in device.pods]
+    others = [user for user in found if any(user) and user[:2] not in {pod[:2] for pod in given}]
+    return [*given, *others][:MAX_WORKLOADS] or [(None,) * 4]
 
 
 def _row(name: str, help: str, value: Callable[[Device], float | None]) -> Row:

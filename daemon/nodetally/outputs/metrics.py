@@ -20,6 +20,7 @@ from nodetally.api import (
     Verdict,
     Workload,
 )
+from nodetally.api.node import workloads_of
 from nodetally.api.record import MAX_WORKLOADS, OTHER
 from nodetally.rules.xids import FATAL_XIDS
 from nodetally.text import printable
@@ -84,9 +85,7 @@ def _memory_held(processes: Sequence[Process]) -> int | None:
 
 def _workloads(device: Device) -> Iterable[tuple[Workload, list[Process]]]:
     """The largest workloads of a device, and the rest as one, so that the series are bounded."""
-    groups: dict[Workload, list[Process]] = {}
-    for process in device.processes or ():
-        groups.setdefault(Workload.of(process), []).append(process)
+    groups = {workload: own for workload, own in workloads_of(device).items() if own}
     ranked = sorted(groups.items(), key=lambda group: -(_memory_held(group[1]) or 0))
     rest = [process for _, processes in ranked[MAX_WORKLOADS:] for process in processes]
     return [*ranked[:MAX_WORKLOADS], *([(OTHER, rest)] if rest else [])]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from nodetally import rules
 from nodetally.api import Device, Event, Health, LogState, Node, ProbeState, Reason, Workload
+from nodetally.api.node import workloads_of
 from nodetally.api.record import MAX_WORKLOADS
 from nodetally.facts.stored import Recorded
 from nodetally.merge.inputs import Inputs
@@ -130,12 +131,13 @@ class DeviceChanges:
 
     def _workloads(self, card: Device) -> tuple[Workload, ...]:
         """A device that has just failed lists no process, or has lost them to the fault."""
-        processes = (
-            process
+        workloads = (
+            workload
             for device in (card, *self._families[card.id])
-            for process in device.processes or self._earlier.get(device.id, device).processes or ()
+            for workload in workloads_of(device)
+            or workloads_of(self._earlier.get(device.id, device))
         )
-        return tuple(dict.fromkeys(map(Workload.of, processes)))[:MAX_WORKLOADS]
+        return tuple(dict.fromkeys(workloads))[:MAX_WORKLOADS]
 
     def _note_removals(self) -> None:
         silent = {probe.name for probe in self._node.probes if not probe.can_tell}

@@ -1,11 +1,11 @@
 """What each workload has had of each device, summed from one merge to the next."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally.api import Device, Node, Usage, Workload
+from nodetally.api.node import workloads_of
 from nodetally.api.record import MAX_WORKLOADS, OTHER
 
 # A workload that has ended stays so long, so that a scrape sees its last totals.
@@ -27,7 +27,7 @@ def account(
     accounts: Accounts, before: Node | None, after: Node, seconds: float, now: float
 ) -> tuple[Accounts, Node]:
     """Charge the `seconds` since `before`. Returns the accounts, and `after` with their totals."""
-    if not accounts and not any(device.processes for device in after.devices):
+    if not accounts and not any(device.processes or device.pods for device in after.devices):
         return accounts, after
     earlier = {device.id: device for device in before.devices} if before else {}
     updated, devices = {}, []
@@ -60,9 +60,7 @@ def _charge(
     own: dict[Workload, Account], device: Device, seconds: float, joules: float | None, now: float
 ) -> None:
     """No driver says whose load it is, so workloads share it as they share the memory in use."""
-    held: defaultdict[Workload, list[int | None]] = defaultdict(list)
-    for process in device.processes or ():
-        held[Workload.of(process)].append(process.memory_bytes)
+    held = {w: [p.memory_bytes for p in own] for w, own in workloads_of(device).items()}
     memory = {workload: sum(filter(None, sizes)) for workload, sizes in held.items()}
     in_all, load = sum(memory.values()), device.readings.get("utilization_ratio")
     load = device.readings.get("engine_active_ratio") if load is None else load

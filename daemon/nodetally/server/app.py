@@ -134,7 +134,9 @@ def create_app(engine: Engine, watchers: Watchers) -> FastAPI:
     @app.get(
         "/v1/devices/{id}",
         response_model=Device,
-        responses=documented(e404="No such device.", e422="Not an id.", e503=STARTING),
+        responses=documented(
+            e404="No such device.", e414="Far too long.", e422="Not an id.", e503=STARTING
+        ),
     )
     async def device(id: str) -> Response:
         """One device, by id, UUID, PCI address or serial."""
@@ -158,7 +160,11 @@ def create_app(engine: Engine, watchers: Watchers) -> FastAPI:
         await engine.poll(MARKS)
         return await watched(watchers.node, request, wait, lambda node: node)
 
-    @app.get("/v1/events", response_model=Events, responses=documented(e422="A filter is wrong."))
+    @app.get(
+        "/v1/events",
+        response_model=Events,
+        responses=documented(e414="The query is too long.", e422="A filter is wrong."),
+    )
     async def events(
         limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS,
         device: Annotated[str | None, Query(description="An id, UUID or serial.")] = None,

@@ -26,6 +26,8 @@ class Endpoint(NamedTuple):
 def listen(settings: Settings) -> socket.socket:
     """Bind before anything else is started. `[::]` takes IPv4 as well."""
     host, port = settings.listen
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
     try:
         listener = socket.create_server(
             (host, port),

@@ -16,7 +16,9 @@ from nodetally.outputs.variables import Ids
 from nodetally.server.parameters import meant_by
 from nodetally.server.problems import documented
 
-_ERRORS = documented(e422="No node could answer this.", e503="A probe cannot tell.")
+_ERRORS = documented(
+    e414="The query is too long.", e422="No node could answer this.", e503="A probe cannot tell."
+)
 _TEXT_OR_JSON: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/plain": {}, "application/json": {"schema": {"type": "object"}}}},
     **_ERRORS,

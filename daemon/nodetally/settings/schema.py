@@ -107,6 +107,8 @@ class Settings(BaseModel):
     container: Annotated[bool | None, BeforeValidator(values.auto_or_bool)] = None
     node: Annotated[str | None, Field(min_length=1, max_length=253)] = None
     host_root: Annotated[Path, PlainValidator(values.directory)] = Path("/")
+    copy_device_files: bool = False
+    pod_resources_socket: _Path | None = None
     state_dir: _Path = Field(default_factory=_default_state_dir)
     exclude: Annotated[tuple[str, ...], PlainValidator(values.device_names)] = ()
     feature_file: _Path | None = None

@@ -40,7 +40,8 @@ class Address(NamedTuple):
 
     def reachable(self) -> "Address":
         """The address at which a client on this host finds the listener."""
-        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+        # `::` takes IPv4 as well, and many containers have no `::1`.
+        return self._replace(host="127.0.0.1") if self.host in ("0.0.0.0", "::") else self
 
 
 def detected_resources() -> tuple[str, ...]:

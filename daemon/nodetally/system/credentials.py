@@ -7,6 +7,7 @@ import ssl
 from pathlib import Path
 
 from nodetally.settings import Settings, SettingsError
+from nodetally_probes.linux.native import file_stamp
 
 _MAX_TOKEN_BYTES = 4096
 # Where Debian's, Red Hat's and SUSE's families keep the authorities that the host trusts.
@@ -45,8 +46,27 @@ def for_server(settings: Settings) -> ssl.SSLContext | None:
         read_token(settings.token_file)
     if settings.tls_cert_file is None:
         return None
+    certificate = settings.tls_cert_file
+    loaded = file_stamp(str(certificate))
+    current = context = _server_context(certificate, settings)
+
+    def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        """Local clients trust exactly what the file holds, so a new one is shown at once."""
+        nonlocal current, loaded
+        if (stamp := file_stamp(str(certificate))) != loaded:
+            # The new key may not have been written yet. The old pair serves until it has.
+            with contextlib.suppress(SettingsError):
+                current, loaded = _server_context(certificate, settings), stamp
+        connection.context = current
+
+    # OpenSSL calls this in every handshake, whether or not the client names a server.
+    context.sni_callback = renew
+    return context
+
+
+def _server_context(certificate: Path, settings: Settings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    _present(context, "tls_cert_file", settings.tls_cert_file, settings.tls_key_file)
+    _present(context, "tls_cert_file", certificate, settings.tls_key_file)
     if settings.tls_client_ca_file:
         context.verify_mode = ssl.CERT_REQUIRED
         _trust(context, "tls_client_ca_file", settings.tls_client_ca_file)

@@ -34,6 +34,8 @@ class Options:
     profiling: bool = False
     # The polls in one `max_age`. A reading that is reused must be renewed at least so often.
     fresh_polls: int = 1
+    # The worker is in a container, and is to make the device files that its library opens.
+    copy_device_files: bool = False
 
     @property
     def root(self) -> Path:

@@ -68,6 +68,10 @@ class Containers(NamedTuple):
     card_link: str | None = None
     # By this variable, the vendor's container runtime adds the driver's libraries for a UUID.
     runtime_variable: str | None = None
+    # CDI files of this `kind` are written by an operator that keeps that runtime from plain pods.
+    operators_kind: str | None = None
+    # The vendor's command that writes the CDI files.
+    cdi_command: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO
 
 from nodetally_probes.api import Notify, Options, Probe, ProbeState, Vendor
+from nodetally_probes.linux import device_files
 from nodetally_probes.linux.bus import bus_only_probe
 from nodetally_probes.vendors import load_vendor
 from nodetally_probes.worker import protocol
@@ -55,6 +56,10 @@ def _open(vendor: Vendor, options: Options, notify: Notify) -> AbstractContextMa
     target = "nodetally_probes.vendors.demo:opened" if options.simulated else vendor.probe
     if target is None:
         return contextlib.nullcontext(bus_only_probe(vendor, options))
+    if options.copy_device_files and vendor.has_library:
+        containers = vendor.quirks.containers
+        controls = [f.removeprefix("/dev/") for f in containers.control_files] if containers else []
+        device_files.copy_from(options.root / "dev", (*vendor.device_nodes, *controls))
     opened: AbstractContextManager[Probe] = pkgutil.resolve_name(target)(options, notify)
     return opened
 

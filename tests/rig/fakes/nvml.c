@@ -27,6 +27,9 @@ static const char *numbered(char *key, const char *name, unsigned n) {
 int nvmlInitWithFlags(unsigned flags) {
     int code = enter(NULL, __func__);
     usleep(number_or("library", "init_us", 0));
+    /* The real library talks to the driver through this file, and says "Driver Not Loaded" without it. */
+    char control[200];
+    if (!code && text("library", "control_file", control, sizeof control) && close(open(control, O_RDWR))) code = 9;
     if (!code) opened++, journal("init", flags & 2 ? "no-attach" : "attach");
     /* As DCGM's source says of all but the latest drivers. */
     blind = flags & 2 && !number_or("library", "lists_unattached", 0);

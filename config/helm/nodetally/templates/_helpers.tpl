@@ -23,6 +23,34 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* For a container that serves the kubelet in one of root's folders. It needs no capability. */}}
+{{- define "nodetally.plainRoot" -}}
+{{- $root := dict "runAsUser" 0 "runAsNonRoot" false -}}
+{{ mergeOverwrite (include "nodetally.unprivileged" . | fromYaml) $root | toJson }}
+{{- end }}
+
+{{/* The daemon and its clients in the pod find each other, and the Secrets, by the same settings. */}}
+{{- define "nodetally.accessEnv" -}}
+# This takes IPv4 as well.
+- {name: NODETALLY_LISTEN, value: "[::]:24790"}
+{{- if .Values.tokenSecret }}
+- {name: NODETALLY_TOKEN_FILE, value: /etc/nodetally-token/token}
+{{- end }}
+{{- if .Values.tlsSecret }}
+- {name: NODETALLY_TLS_CERT_FILE, value: /etc/nodetally-tls/tls.crt}
+{{- end }}
+{{- end }}
+
+{{/* Given the context, and the volume with the certificate. Only the daemon's holds the key too. */}}
+{{- define "nodetally.accessMounts" -}}
+{{- if (first .).Values.tokenSecret }}
+- {name: api-token, mountPath: /etc/nodetally-token, readOnly: true}
+{{- end }}
+{{- if (first .).Values.tlsSecret }}
+- {name: {{ last . }}, mountPath: /etc/nodetally-tls, readOnly: true}
+{{- end }}
+{{- end }}
+
 {{/*
 The metadata of an example claim, given the context and a name. A claim cannot be changed, so one for
 another number of shards has another name.

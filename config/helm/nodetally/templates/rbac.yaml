@@ -13,7 +13,7 @@ metadata:
   labels: {{- include "nodetally.labels" . | nindent 4 }}
 rules:
   # Patched without --taint too, to take back a taint of an earlier run.
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if .Values.dra.enabled }}

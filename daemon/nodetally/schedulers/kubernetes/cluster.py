@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import random
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, cast
 
 from lightkube import ApiError, Client, KubeConfig
@@ -12,16 +14,13 @@ from lightkube.resources.resource_v1 import ResourceClaim, ResourceSlice
 from lightkube.types import PatchType
 
 from nodetally.api import RefusedError
+from nodetally.schedulers.kubernetes.errors import ClusterError
+from nodetally.schedulers.kubernetes.mirror import Mirror
+from nodetally.schedulers.kubernetes.patches import Json
 
-Json = dict[str, Any]
-
-
-class ClusterError(Exception):
-    """The API server is away, or has refused."""
-
-
-class ConflictError(ClusterError):
-    """Someone else has changed the object since it was read."""
+# A watch is renewed after a time in this range, so that a fleet's are spread out.
+_WATCH_SECONDS = (300, 600)
+_LONGEST_RETRY_AFTER_SECONDS = 600
 
 
 class Cluster:
@@ -32,25 +31,42 @@ class Cluster:
         self.node_name = node_name
         self.dry_run = dry_run
         self._client: Client | None = _connect()
+        self._nodes, self._slices = Mirror(), Mirror()
 
     def another(self) -> "Cluster":
         """One for another thread, since a request that fails closes the connection."""
         return Cluster(self.node_name, self.dry_run)
 
+    def watch_node(self, changed: Callable[[], None]) -> None:
+        """From now on, keep a copy of the Node object, and call at each change of it."""
+        watch = partial(self.another()._watch, Node, {"metadata.name": self.node_name})
+        self._nodes.follow(watch, changed)
+
+    def watch_slices(self, changed: Callable[[], None]) -> None:
+        """Likewise for the node's ResourceSlices. The kubelet deletes ours at times."""
+        watch = partial(self.another()._watch, ResourceSlice, {"spec.nodeName": self.node_name})
+        self._slices.follow(watch, changed)
+
+    def watched_node(self) -> Json | None:
+        """The copy of the Node object, which may be a moment old; None if there is none."""
+        return next(iter(self._nodes.objects or ()), None)
+
     def node(self) -> Json:
-        """The Node object."""
+        """The Node object, as the server has it now."""
         with self._asking() as client:
             return client.get(Node, self.node_name).to_dict()
 
     def patch_status(self, patch: Json) -> None:
         """Labels, annotations and status. Conditions are merged by their type."""
         if self._is_for_real("patch status", patch):
+            self._nodes.distrust()
             with self._asking() as client:
                 client.patch(Node.Status, self.node_name, patch, patch_type=PatchType.STRATEGIC)
 
     def patch_node(self, patch: Json) -> None:
         """Any list in the patch replaces the node's."""
         if self._is_for_real("patch node", patch):
+            self._nodes.distrust()
             with self._asking() as client:
                 client.patch(Node, self.node_name, patch, patch_type=PatchType.MERGE)
 
@@ -62,23 +78,18 @@ class Cluster:
 
     def slices(self) -> list[Json]:
         """The node's ResourceSlices, of all drivers."""
+        if (watched := self._slices.objects) is not None:
+            return watched
         with self._asking() as client:
             found = client.list(ResourceSlice, fields={"spec.nodeName": self.node_name})
             return [each.to_dict() for each in found]
-
-    def watch_slices(self, changed: Callable[[], None]) -> None:
-        """Call at each change of them, until that fails."""
-        with self._asking() as client:
-            # "0" is the server's cache as it stands. With an older etcd, "the latest" times out.
-            own: Json = {"spec.nodeName": self.node_name}
-            for _ in client.watch(ResourceSlice, fields=own, resource_version="0"):
-                changed()
 
     def write_slice(self, wanted: Json, old: Json | None) -> None:
         """Create it, or replace `old` if that has not changed since it was read."""
         if old:
             wanted = wanted | {"metadata": old["metadata"] | wanted["metadata"]}
         if self._is_for_real("replace slice" if old else "create slice", wanted):
+            self._slices.distrust()
             with self._asking() as client:
                 body = cast(ResourceSlice, ResourceSlice.from_dict(wanted))
                 client.replace(body) if old else client.create(body)
@@ -87,6 +98,24 @@ class Cluster:
         """A ResourceClaim."""
         with self._asking() as client:
             return client.get(ResourceClaim, name, namespace=namespace).to_dict()
+
+    def _watch(self, kind: Any, fields: Json) -> Iterator[list[Json]]:
+        """The objects as they are, and again after each change, until that fails."""
+        with self._asking() as client:
+            listing = client.list(kind, fields=fields)
+            found = {each.metadata.name: each.to_dict() for each in listing}
+            yield list(found.values())
+            changes = client.watch(
+                kind,
+                fields=fields,
+                resource_version=listing.resourceVersion,
+                server_timeout=random.randint(*_WATCH_SECONDS),
+            )
+            for change, each in changes:
+                found[each.metadata.name] = each.to_dict()
+                if change == "DELETED":
+                    del found[each.metadata.name]
+                yield list(found.values())
 
     def _is_for_real(self, action: str, body: Json) -> bool:
         if self.dry_run:
@@ -99,14 +128,22 @@ class Cluster:
             self._client = self._client or _connect()
             yield self._client
         except Exception as error:  # The library passes on those of HTTP, TLS, YAML and files.
-            status = error.status.code if isinstance(error, ApiError) else None
-            if status == 409:
-                raise ConflictError(str(error)) from None
-            if self._client:
+            failure = _failure(error)
+            # A new connection would only add to a busy server's load.
+            if self._client and not (failure.is_conflict or failure.is_overload):
                 self._client.close()
-            # The next request reads the credentials anew, which may have been rotated.
-            self._client = None
-            raise ClusterError(str(error) or repr(error)) from None
+                # The next request reads the credentials anew, which may have been rotated.
+                self._client = None
+            raise failure from None
+
+
+def _failure(error: Exception) -> ClusterError:
+    message = str(error).partition("\n")[0] or repr(error)
+    if (response := getattr(error, "response", None)) is None:
+        return ClusterError(message, error.status.code if isinstance(error, ApiError) else None)
+    header = response.headers.get("Retry-After", "")
+    retry_after = min(float(header), _LONGEST_RETRY_AFTER_SECONDS) if header.isdecimal() else 0
+    return ClusterError(message, response.status_code, retry_after)
 
 
 def _connect() -> Client:

@@ -11,7 +11,8 @@ from nodetally.api import parse_quantity
 from nodetally.api.node import LABEL_PREFIX
 
 CONDITION = "AcceleratorUnhealthy"
-TAINT = {"key": f"{LABEL_PREFIX}unhealthy", "effect": "NoSchedule"}
+TAINT_KEY = f"{LABEL_PREFIX}unhealthy"
+_EFFECT = "NoSchedule"
 _OUR_LABELS, _OUR_RESOURCES, _OUR_TAINT = (
     f"{LABEL_PREFIX}managed-{name}" for name in ("labels", "resources", "taint")
 )
@@ -40,9 +41,10 @@ def current_resources(found: Json) -> dict[str, str]:
     return {name: present.get(name, "0") for name in _recorded(found, _OUR_RESOURCES)}
 
 
-def is_change(found: Json, wanted: Condition) -> bool:
-    """Whether the node's condition says something else."""
-    return wanted != tuple(map(current_condition(found).get, Condition._fields))
+def is_news(found: Json, wanted: Condition, has_new_causes: bool) -> bool:
+    """Whether the condition is worth an Event. A site check's words may change at every run."""
+    old = Condition(*(current_condition(found).get(name, "") for name in Condition._fields))
+    return wanted != old if has_new_causes else wanted[:2] != old[:2]
 
 
 def status_patch(
@@ -51,6 +53,7 @@ def status_patch(
     resources: Mapping[str, str] | None,
     condition: Condition | None,
     now: datetime,
+    has_new_causes: bool = True,
 ) -> Json:
     """A strategic merge patch; empty if all is as it should be. None leaves a part alone."""
     metadata: Json = {"labels": {}, "annotations": {}}
@@ -77,24 +80,32 @@ def status_patch(
                 if name not in present or not _is_same_amount(present[name], amount)
             }
         metadata["annotations"] |= _record(found, _OUR_RESOURCES, set(resources))
-    if condition:
-        status["conditions"] = _conditions(found, condition, now)
+    if condition and (is_news(found, condition, has_new_causes) or _needs_heartbeat(found, now)):
+        status["conditions"] = [_condition(found, condition, now)]
     return _without_empty({"metadata": _without_empty(metadata), "status": _without_empty(status)})
 
 
-def taint_patch(found: Json, wanted: bool) -> Json:
-    """A merge patch; empty if all is as it should be."""
-    taints = found.get("spec", {}).get("taints", [])
-    others = [taint for taint in taints if not TAINT.items() <= taint.items()]
-    is_there, is_ours = others != taints, bool(_recorded(found, _OUR_TAINT))
-    if is_there if wanted else not is_ours:
+def taint_patch(found: Json, wanted: bool, key: str = TAINT_KEY) -> Json:
+    """A merge patch; empty if all is as it should be. A taint of ours under another key goes."""
+    taints, ours = found.get("spec", {}).get("taints", []), _recorded(found, _OUR_TAINT)
+    present = {taint["key"] for taint in taints if taint["effect"] == _EFFECT}
+    must_add = wanted and key not in present
+    outdated = ours - {key} if wanted else ours
+    if not (must_add or outdated):
         return {}
+    kept = [taint for taint in taints if taint["effect"] != _EFFECT or taint["key"] not in outdated]
+    added = [{"key": key, "effect": _EFFECT}] if must_add else []
     # The list can only be replaced whole. The version makes that fail if it has changed.
     metadata = {
         "resourceVersion": found["metadata"]["resourceVersion"],
-        "annotations": {_OUR_TAINT: TAINT["key"] if wanted else None},
+        "annotations": {_OUR_TAINT: key if must_add else None},
     }
-    return {"metadata": metadata, "spec": {"taints": [*others, *[TAINT] * wanted]}}
+    return {"metadata": metadata, "spec": {"taints": [*kept, *added]}}
+
+
+def our_taint(found: Json) -> str:
+    """The key of the taint that we have put on a node; empty if there is none."""
+    return ",".join(sorted(_recorded(found, _OUR_TAINT)))
 
 
 def event(found: Json, reason: str, message: str, is_warning: bool, now: datetime) -> Json:
@@ -113,13 +124,15 @@ def event(found: Json, reason: str, message: str, is_warning: bool, now: datetim
     }
 
 
-def _conditions(found: Json, wanted: Condition, now: datetime) -> list[Json]:
-    old = current_condition(found)
-    beaten = datetime.fromisoformat(old.get("lastHeartbeatTime", "1970-01-01T00:00:00Z"))
-    if not is_change(found, wanted) and abs(now - beaten) < _HEARTBEAT:
-        return []
+def _needs_heartbeat(found: Json, now: datetime) -> bool:
+    beaten = current_condition(found).get("lastHeartbeatTime", "1970-01-01T00:00:00Z")
+    return abs(now - datetime.fromisoformat(beaten)) >= _HEARTBEAT
+
+
+def _condition(found: Json, wanted: Condition, now: datetime) -> Json:
     new = {"type": CONDITION, **wanted._asdict(), "lastHeartbeatTime": _time(now)}
-    return [new if old.get("status") == wanted.status else new | {"lastTransitionTime": _time(now)}]
+    is_transition = current_condition(found).get("status") != wanted.status
+    return new | {"lastTransitionTime": _time(now)} if is_transition else new
 
 
 def _recorded(found: Json, annotation: str) -> set[str]:

@@ -19,7 +19,7 @@ function cardsOf(devices) {
 const units = (device) => (device.parts?.length ? device.parts : [device]);
 const takesWork = (device) => units(device).some((unit) => unit.allocatable);
 const isCounted = (device) => units(device).some((unit) => unit.in_capacity);
-const isIdle = (device) => device.allocatable && device.occupancy === "idle";
+const isIdle = (device) => device.allocatable && device.occupancy === "idle" && !device.pods?.length;
 const reasonsOf = (device) => device.reasons.filter((reason) => reason.code !== "partitioned");
 const partName = (part) => part.id.slice(part.parent.length + 1);
 

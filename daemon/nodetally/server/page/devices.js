@@ -35,6 +35,7 @@ function sensors({ readings: { temperature_celsius: heat, power_watts: power } }
 // In a word or two. "Idle" is an invitation, so it is said only of what is on offer.
 function use(device) {
   const users = distinct((device.processes ?? []).map((process) => process.user ?? "in use"));
+  if (!users.length) users.push(...distinct((device.pods ?? []).map((pod) => `${pod.namespace}/${pod.name}`)));
   if (users.length) return users.length > 1 ? `${users[0]} +${users.length - 1}` : users[0];
   if (device.occupancy === "idle") return device.allocatable ? "idle" : "no process";
   return { in_use: "in use", leftover: "leftover memory" }[device.occupancy] ?? "";

@@ -80,6 +80,7 @@ class VendorSource:
             simulated=settings.demo,
             profiling=settings.profiling,
             fresh_polls=int(settings.max_age / settings.interval),
+            copy_device_files=settings.copy_device_files,
         )
         return Poller(self._pool, settings, options, self._publish, self._host.poll, self._wake.set)
 

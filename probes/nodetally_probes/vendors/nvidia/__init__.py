@@ -59,6 +59,12 @@ def _remedy(code: str, product: str) -> str | None:
     return None
 
 
+def _absolute_path(value: object) -> str:
+    if not isinstance(value, str) or not value.startswith("/") or "\0" in value:
+        raise ValueError(f"{value!r} is not a path that begins with /")
+    return value
+
+
 VENDOR = Vendor(
     name="nvidia",
     resource="GPU",
@@ -70,6 +76,7 @@ VENDOR = Vendor(
     visibility_variables=("CUDA_VISIBLE_DEVICES",),
     reads_uuids=True,
     divisible=True,
+    settings={"driver_root": _absolute_path},
     has_library=True,
     probe=f"{__name__}.probe:opened",
     quirks=Quirks(
@@ -95,6 +102,8 @@ VENDOR = Vendor(
             dra_drivers=("gpu.nvidia.com",),
             control_files=("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"),
             runtime_variable="NVIDIA_VISIBLE_DEVICES",
+            operators_kind="management.nvidia.com/gpu",
+            cdi_command="nvidia-ctk cdi generate",
         ),
         index_order={"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
         slurm_flags="nvidia_gpu_env",

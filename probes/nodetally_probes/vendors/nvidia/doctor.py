@@ -7,6 +7,7 @@ from pathlib import Path
 from nodetally_probes.api.observation import Observation
 from nodetally_probes.linux import pci
 from nodetally_probes.linux.sysfs import list_names, read_text
+from nodetally_probes.vendors.nvidia import driver
 
 _UVM_FILES = ("nvidia-uvm", "nvidia-uvm-tools")
 # The NVSwitches beside V100s and A100s. From Hopper on, NVML reports the fabric's state.
@@ -17,7 +18,8 @@ _FABRIC_MANAGER = "nv-fabricmanager"[:15]
 
 def diagnose(root: Path, container: bool) -> Iterator[Observation]:
     """The uvm device files, and Fabric Manager."""
-    yield _uvm(root)
+    roots = (found.root for found in driver.installations(root, None))
+    yield _uvm(next((each for each in roots if (each / "dev/nvidiactl").exists()), root))
     switches = [f for f in pci.functions(root, 0x10DE) if f.device in _OLD_SWITCHES]
     if any("vfio" not in (switch.driver or "") for switch in switches):
         yield _fabric_manager(root, container)

@@ -28,9 +28,9 @@ from nodetally_probes.api import (
     driver_call,
 )
 from nodetally_probes.api.report import MAX_SLOTS
-from nodetally_probes.linux import native, pcie
+from nodetally_probes.linux import device_files, native, pcie
 from nodetally_probes.linux.sysfs import read_text
-from nodetally_probes.vendors.nvidia import checks, fabric, health, mig, modes, sensors
+from nodetally_probes.vendors.nvidia import checks, driver, fabric, health, mig, modes, sensors
 from nodetally_probes.vendors.nvidia.events import EventWatcher
 from nodetally_probes.vendors.nvidia.gpu import LIBRARY_STATES, Code, Gpu, optional
 from nodetally_probes.vendors.nvidia.profiling import Profiler
@@ -38,21 +38,12 @@ from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW, Rotation
 
 _LIBRARY = "libnvidia-ml.so"
 _INIT_NO_ATTACH = 2
-# Where distributions, NVIDIA's driver container and GKE put the library.
-_ON_HOST = (
-    f"usr/lib/*-linux-gnu/{_LIBRARY}.1",
-    f"usr/lib/*-linux-gnu/nvidia/current/{_LIBRARY}.1",
-    f"usr/lib64/{_LIBRARY}.1",
-    f"run/nvidia/driver/usr/lib/*-linux-gnu/{_LIBRARY}.1",
-    f"run/nvidia/driver/usr/lib64/{_LIBRARY}.1",
-    f"home/kubernetes/bin/nvidia/lib64/{_LIBRARY}.1",
-)
 
 
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """Hold NVML open."""
-    _load_from_host(options.root)
+    _load(options)
     try:
         if not (options.cautious and _opens_unattached()):
             pynvml.nvmlInit()
@@ -68,13 +59,28 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
             pynvml.nvmlShutdown()
 
 
-def _load_from_host(root: Path) -> None:
-    """In a container that was given no driver, load the host's. pynvml then finds it loaded."""
-    below = (path for pattern in _ON_HOST for path in sorted(root.glob(pattern)))
-    for name in (f"{_LIBRARY}.1", *(below if root != Path("/") else ())):
-        with contextlib.suppress(OSError):
-            ctypes.CDLL(name)
+def _load(options: Options) -> None:
+    """Load NVML from the host if we have none of our own. pynvml then finds it loaded."""
+    named = options.settings.get("driver_root")
+    if not named and (_loads(driver.LIBRARY) or options.root == Path("/")):
+        return
+    for library, root in driver.installations(options.root, named):
+        if _loads(str(library)):
+            if options.copy_device_files:
+                # A driver's container has a /dev of its own, and the host's then lacks the files.
+                device_files.copy_from(root / "dev", driver.DEVICE_FILES)
             return
+    if named:
+        cause = f"{driver.LIBRARY} is not below driver_root ({named})"
+        raise ProbeError(ProbeState.NO_LIBRARY, cause)
+
+
+def _loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
 
 
 def _opens_unattached() -> bool:
@@ -235,7 +241,9 @@ def _explain(error: Any, options: Options) -> ProbeError:
     if error.value == Code.LIBRARY_NOT_FOUND:
         folders = os.environ.get("LD_LIBRARY_PATH")
         tried = f"LD_LIBRARY_PATH ({folders}) or " if folders else ""
-        message = f"{_LIBRARY}.1 is not in {tried}the system's library folders"
+        message = f"{driver.LIBRARY} is not in {tried}the system's library folders"
+        if options.root != Path("/"):
+            message += ", nor in a usual place of the host; `driver_root` names another"
     elif state is ProbeState.VERSION_MISMATCH:
         found = re.search(r"\.so\.(\d+\.[\d.]+)", native.loaded_path(_LIBRARY) or "")
         library = found[1] if found else optional("nvmlSystemGetNVMLVersion")
@@ -253,7 +261,7 @@ def _explain(error: Any, options: Options) -> ProbeError:
 
 def _shut_out(options: Options) -> bool:
     """NVML says only "Unknown Error" when a device cgroup denies its nodes, so look at one."""
-    control = options.root / "dev/nvidiactl"
+    control = (Path("/") if options.copy_device_files else options.root) / "dev/nvidiactl"
     try:
         if stat.S_ISCHR(control.stat().st_mode):
             os.close(os.open(control, os.O_RDWR))

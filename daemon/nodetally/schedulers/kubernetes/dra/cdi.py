@@ -63,12 +63,27 @@ def access(gpu: Gpu, all_files: Collection[str], catalogue: Catalogue, root: Pat
             f"{containers.cdi_kind}={gpu.uuid}"
         )
     controls = [file for file in containers.control_files if (root / file[1:]).exists()]
+    has_files = controls or (root / device.device_files[0][1:]).exists()
+    # Where the host's /dev is out of our sight, only the runtime can tell.
+    if not has_files and (root / "dev").is_dir():
+        raise _without_cdi(gpu, f"the host has no {device.device_files[0]}")
+    if any(id.startswith(f"{containers.operators_kind}=") for id in catalogue):
+        raise _without_cdi(gpu, "no runtime here would add the driver's libraries")
     files = [*device.device_files, *_linked_files(gpu, root), *controls]
     edits: Json = {"deviceNodes": [{"path": file} for file in files]}
     if containers.runtime_variable:
         # An image may set it to `all`, which the vendor's runtime would obey.
         edits["env"] = [f"{containers.runtime_variable}={device.uuid or 'void'}"]
     return Access(edits)
+
+
+def _without_cdi(gpu: Gpu, obstacle: str) -> ClaimError:
+    containers = gpu.containers
+    remedy = f"`{containers.cdi_command}`" if containers.cdi_command else "the vendor's tool"
+    return ClaimError(
+        f"{gpu.device.id} would not work in the pod: {obstacle}, and no CDI device of the kind "
+        f"{containers.cdi_kind} fits it; write those with {remedy}"
+    )
 
 
 def _devices(text: str, kinds: Collection[str]) -> Catalogue:

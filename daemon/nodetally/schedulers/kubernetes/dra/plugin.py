@@ -1,54 +1,36 @@
 """The gRPC server that the kubelet finds in its folder `plugins_registry`."""
 
 import contextlib
-import fcntl
 import logging
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import grpc
 from google.protobuf.message import Message
 
-from nodetally.api import RefusedError
-from nodetally.schedulers.kubernetes.cluster import ClusterError
-from nodetally.schedulers.kubernetes.dra import kubelet_pb2 as wire
+from nodetally.kubelet import messages_pb2 as wire
+from nodetally.kubelet import sockets
 from nodetally.schedulers.kubernetes.dra.claims import ClaimError
 from nodetally.schedulers.kubernetes.dra.gpus import DRIVER
 from nodetally.schedulers.kubernetes.dra.preparer import Preparer
-from nodetally.system.locks import try_lock
+from nodetally.schedulers.kubernetes.errors import ClusterError
 
 _REGISTRATION = "pluginregistration.Registration"
 _DRA = "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"
-_SOCKET = f"{DRIVER}.sock"
-_THREADS = 8
 _log = logging.getLogger("nodetally")
 
 
 @contextlib.contextmanager
 def serving(registry: Path, preparer: Preparer) -> Iterator[None]:
     """Serve, and then remove the socket, by which the kubelet knows. Raises RefusedError."""
-    with contextlib.ExitStack() as stack:
+    # The kubelet passes over a file whose name begins with a dot.
+    with sockets.claimed(registry, f".{DRIVER}.lock", "nodetally kubernetes --dra") as folder:
+        server = folder.serve(f"{DRIVER}.sock", _Calls(preparer).services())
         try:
-            if not registry.is_dir():
-                _log.warning("no kubelet has made %s; is --kubelet-dir right?", registry)
-                registry.mkdir(parents=True, exist_ok=True)
-            folder = os.open(registry, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, folder)
-            # The kubelet passes over a file whose name begins with a dot.
-            lock = stack.enter_context((registry / f".{DRIVER}.lock").open("a"))
-            if not try_lock(lock.fileno(), fcntl.LOCK_EX):
-                raise RefusedError(f"another `nodetally kubernetes --dra` serves {registry}")
-            server = grpc.server(ThreadPoolExecutor(_THREADS), _Calls(preparer).services())
-            # A socket's path may have only 107 bytes. One that a crash has left is replaced.
-            server.add_insecure_port(f"unix:/proc/self/fd/{folder}/{_SOCKET}")
-        except (OSError, RuntimeError) as error:
-            raise RefusedError(f"cannot serve the kubelet in {registry}: {error}") from None
-        server.start()
-        stack.callback(lambda: server.stop(grace=2).wait())
-        yield
+            yield
+        finally:
+            server.stop(grace=2).wait()
 
 
 class _Calls:

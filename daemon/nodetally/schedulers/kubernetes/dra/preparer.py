@@ -75,7 +75,9 @@ class Preparer:
 
     def _accesses(self, granted: Sequence[Grant], gpus: Gpus) -> dict[str, cdi.Access]:
         wanted = {grant.gpu.name: grant.gpu for grant in granted}
-        catalogue = cdi.read_catalogue(self._root, {g.containers.cdi_kind for g in wanted.values()})
+        vendors = [gpu.containers for gpu in wanted.values()]
+        kinds = {kind for each in vendors for kind in (each.cdi_kind, each.operators_kind) if kind}
+        catalogue = cdi.read_catalogue(self._root, kinds)
         files = {file for gpu in gpus.values() for file in gpu.device.device_files}
         found = {name: cdi.access(g, files, catalogue, self._root) for name, g in wanted.items()}
         for name, gpu in wanted.items():

@@ -2,21 +2,18 @@
 
 import contextlib
 import logging
-import threading
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from nodetally.api import Node, RefusedError, Verdict
 from nodetally.outputs.unenforced import as_enforced
-from nodetally.schedulers.kubernetes.cluster import Cluster, ClusterError
+from nodetally.schedulers.kubernetes.cluster import Cluster
 from nodetally.schedulers.kubernetes.dra import rivals, slices
 from nodetally.schedulers.kubernetes.dra.gpus import Gpus, is_listing, last_known
 from nodetally.schedulers.kubernetes.dra.prepared import Holding, Prepared, outdated
 from nodetally.schedulers.kubernetes.dra.slices import attribute
 from nodetally.schedulers.kubernetes.patches import Json
 
-_REWATCH_SECONDS = 5
 _log = logging.getLogger("nodetally")
 
 
@@ -41,19 +38,6 @@ class Publisher:
         self._generation = 0
         self._has_fitted = False
         self._noticed: list[Notice] = []
-
-    def watch(self, changed: Callable[[], None]) -> None:
-        """From now on, call when a slice of the node changes: the kubelet deletes ours at times."""
-        cluster = self._cluster.another()
-
-        def follow() -> None:
-            while True:
-                # `publish` meets the same errors, and tells of them.
-                with contextlib.suppress(ClusterError):
-                    cluster.watch_slices(changed)
-                time.sleep(_REWATCH_SECONDS)
-
-        threading.Thread(target=follow, daemon=True).start()
 
     def learn(self, node: Node | None) -> None:
         """Raises RefusedError if the node, as it is first seen, does not fit into a slice."""

@@ -5,26 +5,19 @@ is written here.
 """
 
 import json
-import os
-import time
 
-import pytest
 import yaml
 
 from rig import guest as guests
 from rig.daemon import eventually
 from rig.dra import asking, having
 from rig.host import GIB, Host
-from rig.kubernetes import CLAIMS, EVENTS, PODS, Node, control_plane
-from rig.programs import lacking
+from rig.kubernetes import CLAIMS, EVENTS, PODS, Node
+from rig.stage import PATIENCE, Stage
 
-# Emulation is slow, and the more so on a busy machine.
-PATIENCE = 900
 LOOK = """
-trap exit TERM
 for file in /dev/nvidia*; do [ -c $file ] && echo -n "$file "; done
 echo "share=$NODETALLY_GPU_SHARE library=$(busybox cat /opt/libcuda.so 2>/dev/null)"
-busybox sleep inf & wait
 """
 
 
@@ -41,66 +34,14 @@ def vendors_file(gpu):
     return yaml.safe_dump(spec | {"containerEdits": common})
 
 
-def install_chart(api):
-    """As it is, but with Python from the guest's /usr, the fake library, and no pod network."""
-    image = guests.IMAGE.split(":")
-    values = (f"image.repository={image[0]}", f"image.tag={image[1]}", "image.pullPolicy=Never")
-    _, text = api.rendered("dra.enabled=true", "dra.shards=10", *values)
-    parts = list(filter(None, yaml.safe_load_all(text)))
-    (pod,) = (part["spec"]["template"]["spec"] for part in parts if part["kind"] == "DaemonSet")
-    pod |= {"hostNetwork": True}
-    pod["hostAliases"] = [{"ip": guests.SERVER_ADDRESS, "hostnames": [guests.SERVER]}]
-    pod["volumes"] += [{"name": n, "hostPath": {"path": f"/{n}"}} for n in ("usr", "srv")]
-    variables = {
-        "KUBERNETES_SERVICE_HOST": guests.SERVER,
-        "KUBERNETES_SERVICE_PORT": str(api.port),
-        "LD_LIBRARY_PATH": "/srv/fake/lib",
-        "FAKE_NVML": "/srv/fake/nvml.scenario",
-        "NODETALLY_LISTEN": "127.0.0.1:24790",
-        "NODETALLY_DEADLINE": "1m",
-        "NODETALLY_INIT_DEADLINE": "5m",
-        "NODETALLY_MAX_AGE": "10m",
-    }
-    for container in (*pod["initContainers"], *pod["containers"]):
-        container["volumeMounts"] += [{"name": n, "mountPath": f"/{n}"} for n in ("usr", "srv")]
-        container.setdefault("command", ["python3", "-m", "nodetally"])
-        container.setdefault("env", []).extend(
-            {"name": name, "value": value} for name, value in variables.items()
-        )
-    daemon = pod["containers"][0]
-    daemon["args"] = ["serve"]
-    # Their time limits are for real processors.
-    del daemon["startupProbe"], daemon["livenessProbe"]
-    api.kubectl("apply", "-f", "-", input=yaml.safe_dump_all(parts))
-
-
-class Scene:
-    def __init__(self, api, guest):
-        self.api, self.guest, self.began = api, guest, time.monotonic()
-
-    def passed(self, what):
-        print(f"\n{time.monotonic() - self.began:4.0f}s passed: {what}", end="", flush=True)
-
+class Scene(Stage):
     def start(self, name, **claim):
-        container = {"name": "job", "image": guests.IMAGE, "command": ["sh", "-c", LOOK]}
-        spec = {
-            "containers": [container | {"resources": {"claims": [{"name": "gpu"}]}}],
-            "resourceClaims": [{"name": "gpu", **claim}],
-            "hostNetwork": True,
-        }
-        self.api.create(PODS, name, spec=spec)
+        claims = [{"name": "gpu", **claim}]
+        self.run_pod(name, LOOK, {"claims": [{"name": "gpu"}]}, resourceClaims=claims)
 
     def start_on(self, name, gpu, count):
         self.api.create(CLAIMS, name, spec={"devices": asking(count, having("uuid", gpu.uuid))})
         self.start(name, resourceClaimName=name)
-
-    def container(self, name):
-        return self.api.get(f"{PODS}/{name}")["status"].get("containerStatuses", [{}])[0]
-
-    def sees(self, name):
-        eventually(lambda: "running" in self.container(name).get("state", {}), PATIENCE)
-        command = f"grep -h share= /var/log/pods/default_{name}_*/job/0.log || true"
-        return eventually(lambda: self.guest.run(command), PATIENCE).split(" ", 3)[3]
 
     def adapter_registers(self, times, restarts=0):
         log = f"/var/log/pods/kube-system_*/adapter/{restarts}.log"
@@ -109,19 +50,6 @@ class Scene:
 
     def prepared(self):
         return int(self.guest.run("ls /run/cdi | wc -l"))
-
-
-@pytest.fixture
-def api(tmp_path_factory):
-    if not os.environ.get("TESTS_ARE_ISOLATED"):
-        lacking("a private network (run this as root, through tests/rig/isolated)")
-    with control_plane(tmp_path_factory.mktemp("kubernetes")) as started:
-        started.start_controllers(
-            "daemonset-controller",
-            "resourceclaim-controller",
-            "root-ca-certificate-publisher-controller",
-        )
-        yield started
 
 
 def test_a_pod_sees_only_its_own_gpu_whatever_is_restarted(api, tmp_path):
@@ -135,7 +63,7 @@ def test_a_pod_sees_only_its_own_gpu_whatever_is_restarted(api, tmp_path):
     with guests.booted(root) as guest:
         scene = Scene(api, guest)
         guest.run("for name in 0 1 2 ctl; do mknod -m 666 /dev/nvidia$name c 1 5; done")
-        install_chart(api)
+        scene.install_chart("dra.enabled=true", "dra.shards=10", LD_LIBRARY_PATH="/srv/fake/lib")
         node.comes_to_offer(*gpus, timeout=PATIENCE)
         scene.adapter_registers(1)
 

@@ -1,0 +1,75 @@
+"""Which devices the kubelet must not give out. The answer outlasts the daemon and the relay."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from nodetally.api import Device, Node, Verdict
+from nodetally.kubelet.ids import ids_of
+from nodetally.schedulers.intentions import Intentions
+from nodetally.system.files import replace_file
+
+# The ids of a card that was taken away while it was faulty are never cleared, hence a limit.
+_MOST_IDS = 4096
+_log = logging.getLogger("nodetally")
+
+
+class Withdrawn:
+    """The ids that are out, each with the cause, and the file that remembers them."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._intentions, self._trouble = file, Intentions(), ""
+        # The relay's threads read this, so it is replaced and never changed.
+        self.ids: Mapping[str, str] = {}
+        try:
+            self.ids = dict(json.loads(file.read_bytes())["withdrawn"])
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            _log.warning("%s cannot be read, so only the daemon's answers count: %r", file, error)
+        self._stored: Mapping[str, str] = self.ids
+
+    def learn(self, node: Node | None) -> None:
+        """Take in the daemon's answer. A device that is `unknown` or unlisted stays as it was."""
+        if node and node.enforce:
+            self.ids = _after(self.ids, node)
+        elif node:
+            self.ids = {}
+            why = node.why if node.verdict.is_out else None
+            self._intentions.note("tell the kubelet that a device is unhealthy", why)
+        if self.ids != self._stored:
+            self._store()
+
+    def _store(self) -> None:
+        try:
+            replace_file(self._file, json.dumps({"format": 1, "withdrawn": self.ids}))
+            self._stored, self._trouble = self.ids, ""
+        except OSError as error:
+            if error.strerror != self._trouble:
+                _log.warning("%s cannot be written: %s", self._file, error.strerror)
+            self._trouble = error.strerror or ""
+
+
+def _after(before: Mapping[str, str], node: Node) -> dict[str, str]:
+    ids = dict(before)
+    for device in node.devices:
+        verdict, why = _judged(device, node)
+        for id in sorted(ids_of(device)):
+            if verdict.is_out:
+                ids.setdefault(id, f"{device.id} is {verdict}: {why}")
+            elif verdict is Verdict.FINE:
+                ids.pop(id, None)
+    return dict(list(ids.items())[-_MOST_IDS:])
+
+
+def _judged(device: Device, node: Node) -> tuple[Verdict, str]:
+    """A card that is split, or set aside for a guest, is `held` only because we do not count it."""
+    if device.verdict is Verdict.HELD and not device.is_within_reach:
+        return Verdict.FINE, ""
+    if device.has_reason("partitioned"):
+        # A plugin that knows nothing of the split offers the whole card, which is as good as its
+        # best partition.
+        parts = (part for part in node.devices if part.parent == device.id)
+        device = min(parts, key=lambda part: part.verdict.gravity, default=device)
+    return device.verdict, device.why

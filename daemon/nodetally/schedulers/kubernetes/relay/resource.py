@@ -1,0 +1,131 @@
+"""One resource of a vendor's device plugin, served to the kubelet with only its health changed."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import grpc
+
+from nodetally.kubelet import messages_pb2 as wire
+from nodetally.kubelet.ids import canonical
+
+_SERVICE = "/v1beta1.DevicePlugin/"
+_UNHEALTHY = "Unhealthy"
+# The kubelet admits one pod at a time, and sets no time limit on asking for a preference.
+_PREFERENCE_SECONDS = 10
+# gRPC gives a call that has no time limit one that is too large to be passed on.
+_LONGEST_CALL_SECONDS = 24 * 3600
+_log = logging.getLogger("nodetally")
+
+
+class Resource(grpc.GenericRpcHandler):
+    """It keeps one connection and one list from the plugin, however often the kubelet restarts.
+
+    A kubelet that starts deletes the plugin's socket, so no second connection could be made. And
+    NVIDIA's plugin tells of a bad GPU on just one of its lists, which may be one that is closed.
+    """
+
+    def __init__(self, name: str, plugin: grpc.Channel, wake: Callable[[], None]) -> None:
+        """`wake` is called when the plugin or the kubelet has gone away."""
+        self.name, self._plugin, self._wake = name, plugin, wake
+        self.has_ended = False
+        # How many lists the kubelet has open, and how many it has closed.
+        self.open_lists = self.closed_lists = 0
+        self._changed = threading.Condition()
+        self._theirs: bytes | None = None
+        self._withdrawn: Mapping[str, str] = {}
+        # Those of the withdrawn ids that the plugin lists.
+        self._overruled: dict[str, str] = {}
+        self._ours: bytes | None = None
+        threading.Thread(target=self._follow_plugin, daemon=True).start()
+
+    def withdraw(self, ids: Mapping[str, str]) -> None:
+        """From now on these canonical ids, and no others, are unhealthy by our word."""
+        with self._changed:
+            if ids != self._withdrawn:
+                self._withdrawn = ids
+                self._relist()
+
+    def close(self) -> None:
+        """Hang up on the plugin, which ends the kubelet's list too."""
+        self._plugin.close()
+
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
+        """Requests and replies stay bytes, so that fields which we do not know pass as well."""
+        if details.method == f"{_SERVICE}ListAndWatch":
+            return grpc.unary_stream_rpc_method_handler(self._list)
+        if details.method == f"{_SERVICE}GetPreferredAllocation":
+            return grpc.unary_unary_rpc_method_handler(partial(self._prefer, details.method))
+        return grpc.unary_unary_rpc_method_handler(partial(self._pass_on, details.method))
+
+    def _pass_on(self, method: str, request: bytes, call: grpc.ServicerContext) -> bytes:
+        seconds = min(call.time_remaining(), _LONGEST_CALL_SECONDS)
+        try:
+            return self._plugin.unary_unary(method, bytes, bytes)(request, timeout=seconds)
+        except grpc.RpcError as error:
+            call.abort(error.code(), error.details() or "")
+
+    def _prefer(self, method: str, request: bytes, _: grpc.ServicerContext) -> bytes:
+        """NVIDIA's plugin asks about every GPU for this, so one bad GPU would fail every pod."""
+        try:
+            ask = self._plugin.unary_unary(method, bytes, bytes)
+            return ask(request, timeout=_PREFERENCE_SECONDS)
+        except grpc.RpcError as error:
+            _log.warning(
+                "%s: the kubelet chooses, as the plugin cannot: %s", self.name, error.details()
+            )
+            return b""
+
+    def _list(self, _: bytes, call: grpc.ServicerContext) -> Iterator[bytes]:
+        sent = None
+
+        def has_news() -> bool:
+            return self._ours != sent or self.has_ended or not call.is_active()
+
+        with self._changed:
+            self.open_lists += 1
+        if not call.add_callback(self._list_closed):
+            self._list_closed()
+        while True:
+            with self._changed:
+                self._changed.wait_for(has_news)
+                if self.has_ended or not call.is_active():
+                    return
+                sent = self._ours
+            yield sent or b""
+
+    def _list_closed(self) -> None:
+        with self._changed:
+            self.open_lists -= 1
+            self.closed_lists += 1
+            self._changed.notify_all()
+        self._wake()
+
+    def _follow_plugin(self) -> None:
+        # A channel that we have closed meanwhile raises ValueError.
+        with contextlib.suppress(grpc.RpcError, ValueError):
+            for devices in self._plugin.unary_stream(f"{_SERVICE}ListAndWatch", bytes, bytes)(b""):
+                with self._changed:
+                    self._theirs = devices
+                    self._relist()
+        with self._changed:
+            self.has_ended = True
+            self._changed.notify_all()
+        self._wake()
+
+    def _relist(self) -> None:
+        if self._theirs is None:
+            return
+        listed, overruled = wire.DeviceList.FromString(self._theirs), {}
+        for device in listed.devices:
+            if why := self._withdrawn.get(id := canonical(device.id)):
+                device.health, overruled[id] = _UNHEALTHY, why
+        for id in sorted(overruled.keys() - self._overruled.keys()):
+            _log.warning("%s: %s is unhealthy: %s", self.name, id, overruled[id])
+        for id in sorted(self._overruled.keys() - overruled.keys()):
+            _log.info("%s: %s is no longer withdrawn", self.name, id)
+        self._ours, self._overruled = listed.SerializeToString(), overruled
+        self._changed.notify_all()

@@ -1,0 +1,27 @@
+"""When to ask the API server again. Every node meets its troubles at once, so no two wait alike."""
+
+import random
+import time
+
+_FIRST_SECONDS = 0.25
+
+
+class Retries:
+    """Waits twice as long after each failure, and never less than the server has asked for."""
+
+    def __init__(self, longest_seconds: float) -> None:
+        self._longest, self._seconds, self._due_at = longest_seconds, _FIRST_SECONDS, 0.0
+
+    def failed(self, retry_after: float) -> None:
+        """`retry_after` is the server's header of that name, or 0."""
+        wait = max(self._seconds, retry_after) * random.uniform(1, 1.5)
+        self._due_at = time.monotonic() + wait
+        self._seconds = min(2 * self._seconds, self._longest)
+
+    def succeeded(self) -> None:
+        """The next failure is a first one again."""
+        self._seconds = _FIRST_SECONDS
+
+    def seconds_left(self) -> float:
+        """Until the next request may be made."""
+        return max(self._due_at - time.monotonic(), 0)
