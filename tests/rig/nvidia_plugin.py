@@ -59,7 +59,7 @@ class NvidiaPlugin:
 
     def _made(self):
         with contextlib.suppress(FileNotFoundError):
-            found = self._kubelet.stat()
+            found = self._kubelet.lstat()
             return found.st_ino, found.st_mtime_ns
 
     def _start(self, stack):

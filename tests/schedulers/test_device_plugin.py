@@ -26,7 +26,7 @@ class Scene:
         log = self.host.folder / f"relay-{free_port()}.log"
         started = running(log, *COMMAND, "device-plugin", env=self.host.environment())
         self.relays.append(relay := self._stack.enter_context(started))
-        relay.says("waiting for a device plugin")
+        relay.says("device plugins can register")
         return relay
 
     def plugin(self, ids, folder=None, **options):
@@ -164,11 +164,19 @@ def test_unenforced_it_passes_health_through(host, serve, scene):
     scene.kubelet.comes_to([marked.uuid])
 
     daemon.stop()
-    serve(listen=f"127.0.0.1:{daemon.port}", enforce=False)
+    trial = serve(listen=f"127.0.0.1:{daemon.port}", enforce=False)
     plugin.hear_xid(marked.uuid)
 
     scene.kubelet.comes_to([bad.uuid])
     relay.says("enforce is false")
+
+    # Not even its own restart, with no daemon to ask, may cost a trial anything.
+    plugin.has_lost_gpu = True
+    trial.stop()
+    relay.terminate()
+    eventually(lambda: scene.kubelet.healthy() is None and relay.poll() is not None)
+    scene.relay()
+    scene.kubelet.comes_to([bad.uuid])
 
 
 def test_with_a_lost_gpu_pods_are_admitted_even_after_the_kubelet_restarts(host, serve, scene):
@@ -190,6 +198,43 @@ def test_with_a_lost_gpu_pods_are_admitted_even_after_the_kubelet_restarts(host,
     # No list from before those restarts is left to swallow this.
     plugin.hear_xid(good.uuid)
     kubelet.comes_to([])
+
+
+def test_with_a_lost_gpu_the_relays_own_restart_spares_the_plugin(host, serve, scene):
+    lost, good = gpus = host.add_nvidia(2)
+    serve().settled()
+    relay, plugin, kubelet = scene.relay(), scene.plugin(uuids(gpus)), scene.kubelet
+    kubelet.comes_to(uuids(gpus))
+    lost.fail(15)
+    plugin.has_lost_gpu = True
+    kubelet.comes_to([good.uuid])
+
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        relay.send_signal(how)
+        eventually(lambda: kubelet.healthy() is None)
+        relay.wait()
+        relay = scene.relay()
+        kubelet.comes_to([good.uuid])
+        assert kubelet.admit() == {"NVIDIA_VISIBLE_DEVICES": good.uuid}
+        # This deletes the plugin's socket.
+        kubelet.start().comes_to([good.uuid])
+
+    assert plugin.starts == 1
+
+
+def test_with_no_gpu_out_its_restart_leaves_no_list_to_swallow_the_plugins_news(host, serve, scene):
+    (gpu,) = host.add_nvidia()
+    serve()
+    relay, plugin = scene.relay(), scene.plugin([gpu.uuid])
+    scene.kubelet.comes_to([gpu.uuid])
+
+    relay.terminate()
+    relay.wait()
+    scene.relay()
+    eventually(lambda: plugin.starts == 2)
+    plugin.hear_xid(gpu.uuid)
+
+    eventually(lambda: scene.kubelet.history()[-1] == set())
 
 
 def test_it_outlives_restarts_in_any_order(host, serve, scene):
@@ -254,7 +299,7 @@ def test_a_plugin_that_is_given_our_folder_and_goes_by_address_is_relayed(host, 
 def test_a_spoilt_memory_is_said_and_a_second_relay_is_refused(host, serve, scene):
     (gpu,) = host.add_nvidia()
     serve()
-    host.write("var/lib/kubelet/device-plugins/nodetally/withdrawn.json", '{"withdrawn": 3')
+    host.write("var/lib/kubelet/device-plugins/nodetally/withdrawn.json", '{"out": 3')
     relay = scene.relay()
     scene.plugin([gpu.uuid])
     scene.kubelet.comes_to([gpu.uuid])

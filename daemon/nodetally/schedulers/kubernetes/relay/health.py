@@ -21,34 +21,40 @@ class Withdrawn:
     def __init__(self, file: Path) -> None:
         self._file, self._intentions, self._trouble = file, Intentions(), ""
         # The relay's threads read this, so it is replaced and never changed.
-        self.ids: Mapping[str, str] = {}
+        self.out: Mapping[str, str] = {}
+        self._enforce = True
         try:
-            self.ids = dict(json.loads(file.read_bytes())["withdrawn"])
+            stored = json.loads(file.read_bytes())
+            self.out, self._enforce = dict(stored["out"]), bool(stored["enforce"])
         except FileNotFoundError:
             pass
         except (OSError, ValueError, LookupError, TypeError) as error:
             _log.warning("%s cannot be read, so only the daemon's answers count: %r", file, error)
-        self._stored: Mapping[str, str] = self.ids
+        self._stored: object = self._content()
+
+    @property
+    def ids(self) -> Mapping[str, str]:
+        """Those that the kubelet is to be told of."""
+        return self.out if self._enforce else {}
 
     def learn(self, node: Node | None) -> None:
         """Take in the daemon's answer. A device that is `unknown` or unlisted stays as it was."""
-        if node and node.enforce:
-            self.ids = _after(self.ids, node)
-        elif node:
-            self.ids = {}
-            why = node.why if node.verdict.is_out else None
+        if node:
+            self.out, self._enforce = _after(self.out, node), node.enforce
+            why = node.why if node.verdict.is_out and not node.enforce else None
             self._intentions.note("tell the kubelet that a device is unhealthy", why)
-        if self.ids != self._stored:
-            self._store()
-
-    def _store(self) -> None:
+        if (content := self._content()) == self._stored:
+            return
         try:
-            replace_file(self._file, json.dumps({"format": 1, "withdrawn": self.ids}))
-            self._stored, self._trouble = self.ids, ""
+            replace_file(self._file, json.dumps(content))
+            self._stored, self._trouble = content, ""
         except OSError as error:
             if error.strerror != self._trouble:
                 _log.warning("%s cannot be written: %s", self._file, error.strerror)
             self._trouble = error.strerror or ""
+
+    def _content(self) -> dict[str, object]:
+        return {"format": 1, "out": self.out, "enforce": self._enforce}
 
 
 def _after(before: Mapping[str, str], node: Node) -> dict[str, str]:

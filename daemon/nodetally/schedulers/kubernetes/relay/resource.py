@@ -12,7 +12,7 @@ import grpc
 from nodetally.kubelet import messages_pb2 as wire
 from nodetally.kubelet.ids import canonical
 
-_SERVICE = "/v1beta1.DevicePlugin/"
+PLUGIN = "/v1beta1.DevicePlugin/"
 _UNHEALTHY = "Unhealthy"
 # The kubelet admits one pod at a time, and sets no time limit on asking for a preference.
 _PREFERENCE_SECONDS = 10
@@ -24,8 +24,7 @@ _log = logging.getLogger("nodetally")
 class Resource(grpc.GenericRpcHandler):
     """It keeps one connection and one list from the plugin, however often the kubelet restarts.
 
-    A kubelet that starts deletes the plugin's socket, so no second connection could be made. And
-    NVIDIA's plugin tells of a bad GPU on just one of its lists, which may be one that is closed.
+    NVIDIA's plugin tells of a bad GPU on just one of its lists, which may be one that was closed.
     """
 
     def __init__(self, name: str, plugin: grpc.Channel, wake: Callable[[], None]) -> None:
@@ -55,9 +54,9 @@ class Resource(grpc.GenericRpcHandler):
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[Any, Any] | None":
         """Requests and replies stay bytes, so that fields which we do not know pass as well."""
-        if details.method == f"{_SERVICE}ListAndWatch":
+        if details.method == f"{PLUGIN}ListAndWatch":
             return grpc.unary_stream_rpc_method_handler(self._list)
-        if details.method == f"{_SERVICE}GetPreferredAllocation":
+        if details.method == f"{PLUGIN}GetPreferredAllocation":
             return grpc.unary_unary_rpc_method_handler(partial(self._prefer, details.method))
         return grpc.unary_unary_rpc_method_handler(partial(self._pass_on, details.method))
 
@@ -107,7 +106,7 @@ class Resource(grpc.GenericRpcHandler):
     def _follow_plugin(self) -> None:
         # A channel that we have closed meanwhile raises ValueError.
         with contextlib.suppress(grpc.RpcError, ValueError):
-            for devices in self._plugin.unary_stream(f"{_SERVICE}ListAndWatch", bytes, bytes)(b""):
+            for devices in self._plugin.unary_stream(f"{PLUGIN}ListAndWatch", bytes, bytes)(b""):
                 with self._changed:
                     self._theirs = devices
                     self._relist()
