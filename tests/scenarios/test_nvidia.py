@@ -262,3 +262,10 @@ def test_the_operators_driver_is_preferred_to_a_library_left_on_the_host(host, s
     current = move_library(host, "run/nvidia/driver/usr/lib64")
 
     assert show().probes["nvidia"]["library"] == str(current)
+
+
+def test_a_library_on_the_host_that_cannot_be_loaded_is_named_with_the_cause(host, show):
+    host.add_nvidia()
+    (library := move_library(host, "usr/lib64")).write_text("cut short")
+
+    assert show().probes["nvidia"]["message"] == f"{library}: file too short"

@@ -20,7 +20,7 @@ PAUSING = "nvidia.com/gpu.deploy.dcgm-exporter"
 SOCKET = "/var/lib/kubelet/device-plugins/nodetally/kubelet.sock"
 # The container binds its whole root, with a /dev of its own, to /run/nvidia/driver.
 START_DRIVER = """
-root=$(mktemp -d /run/container-XXXX)
+root=$(mktemp -d /var/lib/container-XXXX)
 lib=$root/usr/lib/x86_64-linux-gnu
 mkdir -p $lib $root/dev /run/nvidia/driver
 mount -t tmpfs tmpfs $root/dev

@@ -62,25 +62,26 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
 def _load(options: Options) -> None:
     """Load NVML from the host if we have none of our own. pynvml then finds it loaded."""
     named = options.settings.get("driver_root")
-    if not named and (_loads(driver.LIBRARY) or options.root == Path("/")):
+    if not named and (options.root == Path("/") or not _obstacle(driver.LIBRARY)):
         return
+    obstacle = named and f"{driver.LIBRARY} is not below driver_root ({named})"
     for library, root in driver.installations(options.root, named):
-        if _loads(str(library)):
+        if not (obstacle := _obstacle(str(library))):
             if options.copy_device_files:
                 # A driver's container has a /dev of its own, and the host's then lacks the files.
                 device_files.copy_from(root / "dev", driver.DEVICE_FILES)
             return
-    if named:
-        cause = f"{driver.LIBRARY} is not below driver_root ({named})"
-        raise ProbeError(ProbeState.NO_LIBRARY, cause)
+    if obstacle:
+        raise ProbeError(ProbeState.NO_LIBRARY, obstacle)
 
 
-def _loads(library: str) -> bool:
+def _obstacle(library: str) -> str | None:
+    """Load a library, or say why that fails."""
     try:
         ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
+    except OSError as error:
+        return str(error)
+    return None
 
 
 def _opens_unattached() -> bool:
