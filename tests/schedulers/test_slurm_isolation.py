@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from rig.daemon import eventually
+from rig.host import GIB
 from rig.slurm import STAY, finish, has_run
 
 # A short job that notes its GPU.
@@ -166,6 +167,47 @@ def test_a_hold_that_cannot_be_made_leaves_the_node_drained_and_says_why(
     assert (held(slurm), slurm.reservations()) == ([], [])
     gpus[2].repair()
     eventually(lambda: slurm.after_check() == "idle none", 60)
+
+
+def test_a_bad_gpu_that_gres_conf_names_by_another_file_drains_the_node(gpus, daemon, cli, slurm):
+    slurm.settings.write_text('[slurm]\nisolate = "gpu"\n')
+    slurm.start(cli("export", "slurm").stdout.replace("/dev/nvidia", "/dev/card"), hooks=True)
+    assert slurm.after_check().endswith(" none")
+
+    fail(daemon, gpus[0])
+
+    assert "not held: its number in Slurm is unknown" in slurm.after_check()
+
+
+def test_a_pulled_card_does_not_shadow_the_gpu_that_got_its_file(
+    host, gpus, daemon, serve, cli, slurm
+):
+    fail(daemon, gpus[1])
+    daemon.stop()
+    gpus[1].unplug()
+    host.reboot()
+    gpus[2].set(minor=1)
+    serve(exclude=gpus[1].id).settled()
+    slurm.settings.write_text('[slurm]\nisolate = "gpu"\n')
+
+    slurm.start(cli("export", "slurm").stdout, hooks=True)
+
+    assert (slurm.after_check().endswith(" none"), held(slurm)) == (True, [])
+
+
+def test_a_gpu_that_was_left_unclean_and_then_dies_is_held(gpus, daemon, start, slurm):
+    start()
+    job = slurm.submit("gpu:1", STAY)
+    eventually(lambda: has_run(slurm, job), 60)
+    gpus[0].set(processes="77:1024", used=12 * GIB)
+    daemon.until(lambda view: view[gpus[0]]["occupancy"] == "in_use")
+    finish(slurm, job)
+    assert "process left on" in slurm.after_check()
+
+    gpus[0].set(processes=None, used=0)
+    fail(daemon, gpus[0])
+
+    comes_to_hold(slurm, "0")
 
 
 def test_a_placeholder_blocks_no_drain_and_no_reboot(gpus, daemon, start, slurm):

@@ -81,6 +81,9 @@ def read_gres(node: Node, name: str, environ: Mapping[str, str]) -> Gres:
         nameless = []
     elif row.count(None) == len(nameless) == 1:
         row, nameless = [gpu or nameless[0] for gpu in row], []
+    if None in row:
+        # gres.conf may name a GPU by another file than ours, such as a link to it.
+        nameless += [g for g in gpus if g.in_capacity and g.device_files and g not in row]
     if detector not in _IN_FILE_ORDER:
         # A GPU that we do not know could be anywhere on the bus.
         if None in row:
@@ -100,4 +103,8 @@ def _names(gpu: Device) -> list[str]:
 
 
 def _owner(gpus: list[Device], names: list[str]) -> Device | None:
-    return next((g for g in gpus if g.device_files and set(_names(g)) <= set(names)), None)
+    """A card that was pulled is remembered with its file, which another may have got since."""
+    owners = (g for g in gpus if g.device_files and set(_names(g)) <= set(names))
+    return min(
+        owners, key=lambda gpu: (gpu.has_reason("missing"), not gpu.in_capacity), default=None
+    )

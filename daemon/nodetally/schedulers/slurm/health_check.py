@@ -107,7 +107,9 @@ class _Check:
         if self._node is None:
             return "the daemon does not answer"
         found = filter(None, map(self._node.find, self._recorder.record.unclean))
-        unclean = (d for d in found if d.in_capacity and d.occupancy is not Occupancy.IDLE)
+        # A GPU that is barred gets no job, so it need not be clean until it is back.
+        usable = (d for d in found if d.in_capacity and not causes.is_barred(d))
+        unclean = (d for d in usable if d.occupancy is not Occupancy.IDLE)
         return listed([*causes.doubts(self._node), *(f"{d.id} is not clean" for d in unclean)])
 
     @cached_property
