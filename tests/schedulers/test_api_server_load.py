@@ -108,6 +108,43 @@ def test_an_event_that_is_refused_blocks_no_other(api, host, serve, proxy, statu
     assert node.events("NodeTainted") == []
 
 
+def test_a_server_that_throttles_only_events_delays_no_taint(api, host, serve, proxy):
+    (gpu,) = host.add_nvidia()
+    node = api.add_node("gpu-17")
+    proxy.refuse = lambda request: (
+        "involvedObject" in request.body and (429, {"Retry-After": "600"})
+    )
+    serve()
+    api.adapter(host, "--taint", kubeconfig=proxy.kubeconfig)
+    eventually(lambda: proxy.made("POST", "/events"))
+
+    gpu.fail(15)
+
+    eventually(lambda: node.taints == [TAINT])
+    assert len(proxy.made("POST", "/events")) == 1
+
+
+def test_writes_that_someone_keeps_undoing_slow_down_and_make_no_events(api, host, serve, proxy):
+    gpu, _ = host.add_nvidia(2)
+    node = api.add_node("gpu-17")
+    serve().settled()
+    api.adapter(host, "--taint", kubeconfig=proxy.kubeconfig)
+    node.comes_to("False")
+    gpu.fail(15)
+    eventually(lambda: node.events("NodeTainted") and node.events("AcceleratorFault"))
+    before = len(proxy.made("PATCH", "/status"))
+
+    for _ in range(2):
+        node.patch({"spec": {"taints": None}})
+        node.patch({"status": {"conditions": None}}, "/status")
+        eventually(lambda: node.taints == [TAINT])
+        node.comes_to("True")
+
+    first, second = proxy.made("PATCH", "/status")[before:]
+    assert second.at - first.at >= 0.25
+    assert (len(node.events("NodeTainted")), len(node.events("AcceleratorFault"))) == (1, 1)
+
+
 @pytest.mark.parametrize("daemon_is_away", [False, True])
 def test_a_node_that_is_made_anew_gets_all_back(api, host, serve, daemon_is_away):
     gpu, _ = host.add_nvidia(2)

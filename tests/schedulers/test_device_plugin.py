@@ -237,6 +237,42 @@ def test_with_no_gpu_out_its_restart_leaves_no_list_to_swallow_the_plugins_news(
     eventually(lambda: scene.kubelet.history()[-1] == set())
 
 
+def test_its_restart_keeps_the_plugins_marks_and_hears_later_ones(host, serve, scene):
+    marked, later, good = gpus = host.add_nvidia(3)
+    serve().settled()
+    relay, plugin, kubelet = scene.relay(), scene.plugin(uuids(gpus)), scene.kubelet
+    kubelet.comes_to(uuids(gpus))
+    plugin.hear_xid(marked.uuid)
+    kubelet.comes_to(uuids([later, good]))
+
+    relay.terminate()
+    eventually(lambda: kubelet.healthy() is None and relay.poll() is not None)
+    scene.relay()
+    kubelet.comes_to(uuids([later, good]))
+    plugin.hear_xid(later.uuid)
+
+    kubelet.comes_to([good.uuid])
+    assert plugin.starts == 1
+
+
+def test_a_gpu_that_is_lost_while_our_pod_is_away_costs_one_gpu(host, serve, scene):
+    lost, good = gpus = host.add_nvidia(2)
+    (daemon := serve()).settled()
+    relay, plugin, kubelet = scene.relay(), scene.plugin(uuids(gpus)), scene.kubelet
+    kubelet.comes_to(uuids(gpus))
+    relay.terminate()
+    daemon.stop()
+    eventually(lambda: kubelet.healthy() is None and relay.poll() is not None)
+
+    lost.fail(15)
+    plugin.has_lost_gpu = True
+    scene.relay()
+    serve(listen=f"127.0.0.1:{daemon.port}")
+
+    kubelet.comes_to([good.uuid])
+    assert plugin.starts == 1
+
+
 def test_it_outlives_restarts_in_any_order(host, serve, scene):
     bad, good = gpus = host.add_nvidia(2)
     lose(bad, serve())

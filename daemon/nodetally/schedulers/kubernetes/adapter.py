@@ -20,7 +20,7 @@ from nodetally.schedulers.kubernetes.errors import ClusterError
 from nodetally.schedulers.kubernetes.goal import Goal, Goals
 from nodetally.schedulers.kubernetes.outbox import Outbox
 from nodetally.schedulers.kubernetes.patches import Json
-from nodetally.schedulers.kubernetes.retries import Retries
+from nodetally.schedulers.kubernetes.retries import Retries, Rewrites
 
 # Some goals change with time alone. While there is no watch, each look is also a request.
 _LOOK_SECONDS = 10
@@ -38,6 +38,7 @@ class Adapter:
         self._feed, self._cluster, self._taint_key, self._dra = feed, cluster, taint_key, dra
         self._goals, self._damper, self._intentions = Goals(), Damper(), Intentions()
         self._outbox = Outbox(cluster)
+        self._taints, self._statuses = Rewrites(_LOOK_SECONDS), Rewrites(_LOOK_SECONDS)
         # All that was last known, for a Node object that is made anew while nothing can be told.
         self._last_goal = Goal()
         # The Node object that we last brought up to date, and the causes in its condition.
@@ -106,7 +107,6 @@ class Adapter:
             lambda: self._write_taint(found, goal, now),
             lambda: self._write_status(found, goal, now),
             lambda: self._write_slice(found, node, now),
-            self._outbox.send,
         )
         failures = []
         for step in steps:
@@ -116,6 +116,9 @@ class Adapter:
                 if error.is_overload:
                     raise
                 failures.append(error)
+        # An Event has few tries, which must not be spent on a server that is away.
+        if all(failure.status for failure in failures):
+            self._outbox.send()
         if failures:
             raise failures[0]
         self._uid = found["metadata"]["uid"]
@@ -134,9 +137,16 @@ class Adapter:
         return patches.taint_patch(found, goal.is_closed, self._taint_key)
 
     def _write_taint(self, found: Json, goal: Goal, now: datetime) -> None:
+        wanted = found["metadata"]["uid"], self._taint_key and goal.is_closed
         if not (patch := self._taint_patch(found, goal)):
+            self._taints.forget_unless(wanted)
+            return
+        if self._taints.must_wait(wanted):
             return
         self._cluster.patch_node(patch)
+        if self._taints.wrote(wanted):
+            _log.warning("someone else has changed our taint, so it was written again")
+            return
         why = goal.condition.message if goal.condition else "the node is paused"
         if self._taint_key and goal.is_closed:
             self._tell(found, "NodeTainted", f"Added the taint {self._taint_key}: {why}", True, now)
@@ -161,7 +171,15 @@ class Adapter:
 
     def _write_status(self, found: Json, goal: Goal, now: datetime) -> None:
         if patch := self._status_patch(found, goal, now):
+            amounts = goal.node and kubernetes.extended_resources(goal.node)
+            labels = goal.node and kubernetes.labels(goal.node)
+            state = goal.condition and goal.condition[:2]
+            content = found["metadata"]["uid"], amounts, labels, state, goal.causes
+            if self._statuses.must_wait(content):
+                return
             self._cluster.patch_status(patch)
+            if self._statuses.wrote(content):
+                return
         changed = patch.get("metadata", {}).get("labels", {})
         if changed := changed | patch.get("status", {}).get("capacity", {}):
             _log.info("as the map has changed, set %s", json.dumps(changed))

@@ -6,9 +6,11 @@ from collections import deque
 from nodetally.schedulers.kubernetes.cluster import Cluster
 from nodetally.schedulers.kubernetes.errors import ClusterError
 from nodetally.schedulers.kubernetes.patches import Json
+from nodetally.schedulers.kubernetes.retries import Retries
 
 _MOST_EVENTS = 32
 _MOST_TRIES = 3
+_LONGEST_REST_SECONDS = 60
 _log = logging.getLogger("nodetally")
 
 
@@ -19,22 +21,24 @@ class Outbox:
         self._cluster = cluster
         # Each with the number of its failed tries.
         self._unsent: deque[tuple[Json, int]] = deque(maxlen=_MOST_EVENTS)
+        self._retries = Retries(_LONGEST_REST_SECONDS)
 
     def add(self, event: Json) -> None:
         """Keep an Event for the next `send`."""
         self._unsent.append((event, 0))
 
     def send(self) -> None:
-        """Try each Event once. Raises ClusterError only if the server is away or overloaded."""
-        for _ in range(len(self._unsent)):
+        """Try each Event once, unless the server is slow or has asked for a rest from them."""
+        for _ in range(0 if self._retries.seconds_left() else len(self._unsent)):
             event, tries = self._unsent.popleft()
             try:
                 self._cluster.create_event(event)
+                self._retries.succeeded()
             except ClusterError as error:
-                if error.status is None or error.is_overload:
-                    self._unsent.append((event, tries))
-                    raise
                 if tries + 1 >= _MOST_TRIES:
                     _log.warning("the API server refuses the Event %s: %s", event["reason"], error)
                 else:
                     self._unsent.append((event, tries + 1))
+                if error.status is None or error.is_overload:
+                    self._retries.failed(error.retry_after)
+                    return

@@ -25,3 +25,28 @@ class Retries:
     def seconds_left(self) -> float:
         """Until the next request may be made."""
         return max(self._due_at - time.monotonic(), 0)
+
+
+class Rewrites:
+    """Paces the writes of one part of the Node, in case another program keeps undoing them."""
+
+    def __init__(self, longest_seconds: float) -> None:
+        self._longest, self._retries = longest_seconds, Retries(longest_seconds)
+        self._written: object = None
+
+    def forget_unless(self, wanted: object) -> None:
+        """A goal that was met with no write of ours makes the next write a first one."""
+        if wanted != self._written:
+            self._written = None
+
+    def must_wait(self, wanted: object) -> bool:
+        """Something new never waits."""
+        return wanted == self._written and self._retries.seconds_left() > 0
+
+    def wrote(self, wanted: object) -> bool:
+        """Returns whether it was a repeat. Each of those puts the next one off for longer."""
+        if is_repeat := wanted == self._written:
+            self._retries.failed(0)
+        else:
+            self._written, self._retries = wanted, Retries(self._longest)
+        return is_repeat

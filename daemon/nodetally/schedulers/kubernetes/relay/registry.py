@@ -30,29 +30,31 @@ class Registry:
     def __init__(self, kubelets: Folder, own: Folder, wake: Callable[[], None]) -> None:
         self._kubelets, self._own, self._wake = kubelets, own, wake
         self.arrivals: queue.SimpleQueue[tuple[Resource, wire.Registration]] = queue.SimpleQueue()
+        # Whether the plugins are still those that an earlier run of ours has talked to.
+        self.has_resumed = False
 
     @contextlib.contextmanager
-    def serving(self, may_have_lost_gpu: bool) -> Iterator[None]:
-        """Listen, and have the plugins that are running come to us. Raises RefusedError.
-
-        NVIDIA's plugin starts over, and registers, when SOCKET is made. That is the clean way, as
-        it drops the list that our last run had open. But the plugin cannot start while a GPU is
-        lost, which would cost all the others, so then we go back to the one that is running.
-        """
+    def serving(self) -> Iterator[None]:
+        """Listen, and go back to the plugins that are running. Raises RefusedError."""
         method: grpc.RpcMethodHandler[wire.Registration, bytes]
         method = grpc.unary_unary_rpc_method_handler(self._register, wire.Registration.FromString)
         service = grpc.method_handlers_generic_handler(SERVICE, {"Register": method})
         server, link = self._own.serve(_LISTENING, [service]), self._own.path / SOCKET
         try:
-            remembered = self._own.path.glob("*.registration") if may_have_lost_gpu else ()
-            resumed = [file for file in sorted(remembered) if self._resume(file)]
-            if not (resumed and link.is_symlink()):
-                link.unlink(missing_ok=True)
-                link.symlink_to(_LISTENING)
+            remembered = sorted(self._own.path.glob("*.registration"))
+            self.has_resumed = bool([file for file in remembered if self._resume(file)])
+            if not (self.has_resumed and link.is_symlink()):
+                self.restart_plugins()
             _log.info("device plugins can register at %s", link)
             yield
         finally:
             server.stop(grace=None).wait()
+
+    def restart_plugins(self) -> None:
+        """NVIDIA's plugin starts over, and registers, when SOCKET is made."""
+        (link := self._own.path / SOCKET).unlink(missing_ok=True)
+        link.symlink_to(_LISTENING)
+        self.has_resumed = False
 
     def _register(self, asked: wire.Registration, call: grpc.ServicerContext) -> bytes:
         # NVIDIA's socket lies in the kubelet's folder wherever it registers. A plugin that was

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import grpc
 
-from nodetally.api import RefusedError
+from nodetally.api import Health, Node, RefusedError
 from nodetally.kubelet import messages_pb2 as wire
 from nodetally.kubelet import sockets
 from nodetally.kubelet.sockets import Folder
@@ -17,6 +17,7 @@ from nodetally.schedulers.feed import Feed
 from nodetally.schedulers.kubernetes.relay.health import Withdrawn
 from nodetally.schedulers.kubernetes.relay.registry import SERVICE, SOCKET, Registry
 from nodetally.schedulers.kubernetes.relay.resource import Resource
+from nodetally.schedulers.kubernetes.retries import Retries
 from nodetally.text import as_label
 from nodetally_probes.linux.native import file_stamp
 
@@ -26,6 +27,8 @@ _REGISTER_SECONDS = 15
 # A kubelet asks for the list as soon as it has taken a registration.
 _LIST_SECONDS = 30
 _LOOK_SECONDS = 1
+# NVIDIA's plugin keeps a goroutine for each list that was ever opened, so we open few.
+_REREAD_SECONDS = 200
 _log = logging.getLogger("nodetally")
 
 
@@ -43,9 +46,10 @@ def run(feed: Feed, path: Path) -> None:
         withdrawn.learn(feed.node())
         offers: dict[str, _Offer] = {}
         stack.callback(_end_all, offers)
-        stack.enter_context(registry.serving(may_have_lost_gpu=bool(withdrawn.out)))
+        stack.enter_context(registry.serving())
+        rereads = Retries(_REREAD_SECONDS)
         while not feed.is_stopping:
-            withdrawn.learn(feed.node())
+            withdrawn.learn(node := feed.node())
             while not registry.arrivals.empty():
                 resource, registration = registry.arrivals.get()
                 if replaced := offers.get(resource.name):
@@ -58,7 +62,24 @@ def run(feed: Feed, path: Path) -> None:
                 else:
                     offer.resource.withdraw(withdrawn.ids)
                     offer.keep_registered()
+            if registry.has_resumed and not rereads.seconds_left():
+                _settle(registry, [offer.resource for offer in offers.values()], node)
+                rereads.failed(0)
             feed.wait(_LOOK_SECONDS)
+
+
+def _settle(registry: Registry, resources: list[Resource], node: Node | None) -> None:
+    """Deal with the list that our last run has left open in a plugin that we went back to.
+
+    NVIDIA's plugin may tell of a bad GPU on that list alone, so we ask for a new one now and then.
+    Only a restart drops the list. That waits until it is harmless: the plugin cannot start while a
+    GPU is lost, and it forgets the GPUs that it has marked.
+    """
+    is_unmarked = [resource.read_again() for resource in resources]
+    healths = {device.health for device in node.devices} if node else {Health.UNKNOWN}
+    if all(is_unmarked) and healths <= {Health.HEALTHY, Health.DEGRADED}:
+        _log.info("every device works, so the plugins are made to start over")
+        registry.restart_plugins()
 
 
 def _end_all(offers: Mapping[str, "_Offer"]) -> None:

@@ -15,7 +15,7 @@ from nodetally.kubelet.ids import canonical
 PLUGIN = "/v1beta1.DevicePlugin/"
 _UNHEALTHY = "Unhealthy"
 # The kubelet admits one pod at a time, and sets no time limit on asking for a preference.
-_PREFERENCE_SECONDS = 10
+_ANSWER_SECONDS = 10
 # gRPC gives a call that has no time limit one that is too large to be passed on.
 _LONGEST_CALL_SECONDS = 24 * 3600
 _log = logging.getLogger("nodetally")
@@ -48,6 +48,22 @@ class Resource(grpc.GenericRpcHandler):
                 self._withdrawn = ids
                 self._relist()
 
+    def read_again(self) -> bool:
+        """Ask the plugin for a new list. Returns whether it calls all of its devices healthy."""
+        before = self._theirs
+        try:
+            ask = self._plugin.unary_stream(f"{PLUGIN}ListAndWatch", bytes, bytes)
+            devices = next(lists := ask(b"", timeout=_ANSWER_SECONDS))
+            lists.cancel()
+        except (grpc.RpcError, StopIteration):
+            return False
+        with self._changed:
+            # What our own list has told meanwhile is at least as new.
+            if self._theirs is before:
+                self._theirs = devices
+                self._relist()
+        return all(d.health != _UNHEALTHY for d in wire.DeviceList.FromString(devices).devices)
+
     def close(self) -> None:
         """Hang up on the plugin, which ends the kubelet's list too."""
         self._plugin.close()
@@ -71,7 +87,7 @@ class Resource(grpc.GenericRpcHandler):
         """NVIDIA's plugin asks about every GPU for this, so one bad GPU would fail every pod."""
         try:
             ask = self._plugin.unary_unary(method, bytes, bytes)
-            return ask(request, timeout=_PREFERENCE_SECONDS)
+            return ask(request, timeout=_ANSWER_SECONDS)
         except grpc.RpcError as error:
             _log.warning(
                 "%s: the kubelet chooses, as the plugin cannot: %s", self.name, error.details()
