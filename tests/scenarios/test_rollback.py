@@ -1,5 +1,6 @@
 """Fleets roll back. The released daemon, from this repository's history, shares a state folder."""
 
+import os
 import subprocess
 
 import pytest
@@ -71,3 +72,16 @@ def test_each_release_keeps_what_the_other_has_stored(host, serve, released):
     ]
     assert [device["recent_faults"] for device in view.devices] == [1] * 6 + [0] * 3
     assert [cordon["owner"] for cordon in view.data["cordons"]].count("team 1") == 1
+
+
+def test_a_group_that_may_write_to_the_state_folder_gets_the_lock_files(host, serve):
+    """The chart of 0.2.0 runs its daemon in such a group, and this one as root."""
+    host.add_nvidia()
+    host.state_dir.mkdir(exist_ok=True)
+    host.state_dir.chmod(0o775)
+    os.chown(host.state_dir, -1, group := os.getgid() or 10001)
+
+    serve().settled()
+
+    locks = [(host.state_dir / name).stat() for name in (".daemon", ".worker-nvidia-0")]
+    assert {(lock.st_gid, lock.st_mode & 0o060) for lock in locks} == {(group, 0o060)}

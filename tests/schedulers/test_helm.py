@@ -136,8 +136,10 @@ def test_values_that_were_kept_from_the_last_release_still_work(api, tmp_path):
     shutil.copytree(CHART, chart := tmp_path / "chart")
     shutil.copy(REPOSITORY / "tests/fixtures/released-values.yaml", chart / "values.yaml")
 
-    text = api.helm("template", "nodetally", chart, "--set=podMonitor.enabled=true,taint=true")
+    chosen = "podMonitor.enabled=true,taint=true,dra.enabled=true,kubeletDir=/k"
+    text = api.helm("template", "nodetally", chart, f"--set={chosen}")
 
+    assert 'path: "/k/plugins_registry"' in text
     parts = [part for part in yaml.safe_load_all(text) if part and part["kind"] != "PodMonitor"]
     flags = ("--dry-run=server", "--validate=strict", "-f", "-")
     assert "daemonset.apps/nodetally" in api.kubectl("apply", *flags, input=yaml.dump_all(parts))

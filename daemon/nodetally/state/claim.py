@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from nodetally.system.locks import is_locked, wait_for_lock
+from nodetally.system.locks import is_locked, open_lock_file, wait_for_lock
 from nodetally_probes.linux.sysfs import read_text
 
 _NAME = ".daemon"
@@ -33,7 +33,6 @@ class Claim:
     def _sign(self) -> None:
         if self._descriptor is not None:
             with contextlib.suppress(OSError):
-                os.fchmod(self._descriptor, 0o644)
                 os.ftruncate(self._descriptor, 0)
                 os.write(self._descriptor, f"{self._url}\n".encode())
 
@@ -46,7 +45,7 @@ def claim_folder(folder: Path, url: str) -> Iterator[Claim]:
         # Writing the state will fail in the same way, and that is reported.
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(folder / _NAME, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+            descriptor = open_lock_file(folder / _NAME, os.O_RDWR, 0o644)
             stack.callback(os.close, descriptor)
         yield Claim(descriptor, url)
 

@@ -1,9 +1,25 @@
 """File locks as proof of life: the kernel releases one only when its process is really gone."""
 
+import contextlib
 import fcntl
 import os
+import stat
 import time
 from pathlib import Path
+
+
+def open_lock_file(path: Path | str, flags: int, mode: int = 0o600) -> int:
+    """Open or make it. Whoever may write to the folder gets it too: their daemon may come next."""
+    flags = (flags & ~os.O_CREAT) | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, mode)
+    except FileExistsError:
+        return os.open(path, flags)
+    with contextlib.suppress(OSError):
+        folder = os.stat(os.path.dirname(path))
+        os.fchmod(descriptor, mode | 0o060 if folder.st_mode & stat.S_IWGRP else mode)
+        os.fchown(descriptor, folder.st_uid, folder.st_gid)
+    return descriptor
 
 
 def try_lock(descriptor: int, kind: int) -> bool:

@@ -1,6 +1,8 @@
 {{- /* `helm upgrade --reuse-values` brings no defaults for the values that a release has added. */ -}}
 {{- $relay := .Values.devicePlugin | default dict -}}
-{{- $kubeletDir := .Values.dra.kubeletDir | default .Values.kubeletDir | default "/var/lib/kubelet" -}}
+{{- /* It does bring the old default of dra.kubeletDir, which must not beat a kubeletDir that is set. */ -}}
+{{- $kubeletDirs := without (compact (list .Values.dra.kubeletDir .Values.kubeletDir)) "/var/lib/kubelet" -}}
+{{- $kubeletDir := first $kubeletDirs | default "/var/lib/kubelet" -}}
 {{- $onHost := eq .Values.driverAccess "host" -}}
 {{- $kernelLog := ternary .Values.kernelLog $onHost (kindIs "bool" .Values.kernelLog) -}}
 {{- $asRoot := or $onHost $kernelLog -}}
@@ -65,10 +67,17 @@ spec:
       terminationGracePeriodSeconds: 10
       {{- if not $asRoot }}
       initContainers:
-        # The host's folder belongs to root. Let the daemon's group write to it.
+        # The host's folder belongs to root, as do the locks of a daemon that was root. Let the
+        # daemon's group write to them.
         - name: folders
           {{- include "nodetally.image" . | nindent 10 }}
-          command: [sh, -ec, "chgrp 10001 /state; chmod g+w /state"]
+          command:
+            - sh
+            - -ec
+            - |
+              for path in /state /state/.daemon /state/.worker-*; do
+                if [ -e "$path" ] && [ ! -L "$path" ]; then chgrp 10001 "$path"; chmod g+rw "$path"; fi
+              done
           securityContext:
             runAsUser: 0
             allowPrivilegeEscalation: false

@@ -9,12 +9,11 @@ import asyncio
 import contextlib
 import fcntl
 import json
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from nodetally.system.locks import is_locked, try_lock
+from nodetally.system.locks import is_locked, open_lock_file, try_lock
 from nodetally.system.threads import DISK_SECONDS, in_thread
 from nodetally_probes.linux.sysfs import read_text
 
@@ -45,7 +44,7 @@ class LockFiles:
 
         def survey() -> list[Note]:
             for path, note in ours.items():
-                with contextlib.suppress(OSError), open(path, "w", opener=_open) as file:
+                with contextlib.suppress(OSError), open(path, "w", opener=open_lock_file) as file:
                     file.write(json.dumps(note) if note.hung else "")
             return [_read(p) for p in self._paths if p not in ours and is_locked(Path(p))]
 
@@ -53,7 +52,7 @@ class LockFiles:
 
     def _take(self) -> BinaryIO | None:
         for path in self._paths:
-            file = open(path, "ab", buffering=0, opener=_open)  # noqa: SIM115
+            file = open(path, "ab", buffering=0, opener=open_lock_file)  # noqa: SIM115
             if try_lock(file.fileno(), fcntl.LOCK_EX):
                 file.truncate(0)
                 return file
@@ -73,10 +72,6 @@ class LockFiles:
         (call := in_thread(function)).add_done_callback(ended)
         await asyncio.wait([call], timeout=DISK_SECONDS)
         return call.result() if call.done() and not call.exception() else None
-
-
-def _open(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
 def _read(path: str) -> Note:
