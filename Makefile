@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 4
 
-.PHONY: run demo test test-integration test-ray test-slurm test-current-slurm test-kubernetes test-packages test-systemd test-kubelet test-image test-hardware bench wheel packages chaos lint format docs pins proto clean
+.PHONY: run demo test test-integration test-ray test-slurm test-current-slurm test-kubernetes test-packages test-systemd test-kubelet test-image test-hardware test-recordings bench wheel packages chaos lint format docs pins proto clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -52,7 +52,11 @@ test-image: $(VENV)/.has-test build/debian  ## The Dockerfile, with buildah; as 
 	$(BIN)/pytest -q tests/system/test_image.py
 
 test-hardware: $(VENV)/.has-test  ## Against nvidia-smi and mx-smi on real GPUs; skips without one
-	$(BIN)/pytest -q -s tests/hardware
+	$(BIN)/pytest -q -s tests/hardware; status=$$?; mkdir -p build; \
+		$(BIN)/nodetally capture --anonymous --for 15s --output build/hardware.json.gz && exit $$status
+
+test-recordings: $(VENV)/.has-test  ## Replay each file below the folder RECORDINGS
+	RECORDINGS="$(RECORDINGS)" $(BIN)/pytest -q -s tests/recordings
 
 bench: $(VENV)/.has-test $(VENV)/.has-integration build/peers build/released  ## Beside the peers; see docs/performance.md
 	$(BIN)/python -m compileall -q daemon probes
@@ -123,6 +127,18 @@ build/slurm:
 	$(APT_3) -o Dir::State::status=$(CURDIR)/$@.partial/status install -y --download-only \
 		--no-install-recommends slurmd slurmctld slurm-client
 	for package in $@.partial/archives/*.deb; do dpkg-deb -x $$package $@.partial/root; done
+	mv $@.partial/root $@
+	rm -r $@.partial
+
+# NVIDIA's own NVML of three drivers, from Debian's non-free section. It loads without a GPU.
+build/nvml:
+	rm -rf $@.partial && mkdir -p $@.partial/lists/partial
+	for suite in bookworm trixie; do \
+		apt-get indextargets --no-release-info --format "deb \$$(REPO_URI) $$suite non-free" \
+			'Release: bookworm' | head -1; done >$@.partial/non-free.list
+	$(APT_3) update
+	cd $@.partial && $(APT_3) download libnvidia-tesla-470-ml1/bookworm libnvidia-ml1/bookworm libnvidia-ml1/trixie
+	for package in $@.partial/*.deb; do dpkg-deb -x $$package $@.partial/root; done
 	mv $@.partial/root $@
 	rm -r $@.partial
 

@@ -1,7 +1,7 @@
 """The child processes: `python -m nodetally_probes ARGUMENTS`.
 
-`VENDOR` is a worker, `VENDOR UUID ADDRESS` is a device's self-test, and `--import NAME` finds out
-whether a plug-in can be imported safely.
+`VENDOR` is a worker, `VENDOR UUID ADDRESS` is a device's self-test, `--replay` runs the probes on a
+recording, and `--import NAME` finds out whether a plug-in can be imported safely.
 """
 
 import os
@@ -18,6 +18,10 @@ def main() -> None:
 
     if sys.argv[1] == "--import":
         _try_importing(sys.argv[2])
+    elif sys.argv[1] == "--replay":
+        from nodetally_probes.worker import replay
+
+        replay.run(output)
     elif sys.argv[2:]:
         from nodetally_probes.worker.self_test import run_self_test
 

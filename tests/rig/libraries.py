@@ -19,6 +19,8 @@ def build(name, old=False):
         BUILD.mkdir(parents=True, exist_ok=True)
         draft = target.with_suffix(f".{os.getpid()}")
         flags = ["-shared", "-fPIC", "-O1", "-pthread", "-w", *["-DOLD_DRIVER"] * old]
+        # One function may call another that `drop_symbols` has hidden.
+        flags.append("-Wl,-Bsymbolic")
         flags += [f"-Wl,-soname,{FILES[name]}"] if name in FILES else []
         subprocess.run([os.environ.get("CC", "cc"), *flags, "-o", draft, source], check=True)
         draft.replace(target)
@@ -64,6 +66,15 @@ class Library(Scope):
         draft = self.file.with_name("draft")
         draft.write_bytes(build(self.name, old).read_bytes())
         draft.replace(self.file)
+
+    def drop_symbols(self, *symbols):
+        """Make the installed library one that lacks these functions."""
+        content = self.file.read_bytes()
+        for symbol in symbols:
+            name = f"{symbol}\0".encode()
+            assert name in content
+            content = content.replace(name, b"_" + name[1:])
+        self.file.write_bytes(content)
 
     def uninstall(self):
         self.file.unlink()

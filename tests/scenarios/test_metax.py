@@ -27,16 +27,6 @@ def make_wheel(folder, source, version="2.2.10"):
     return file
 
 
-def drop_symbols(host, *symbols):
-    """Make the installed library one that lacks these functions."""
-    content = host.mxsml.file.read_bytes()
-    for symbol in symbols:
-        name = f"{symbol}\0".encode()
-        assert name in content
-        content = content.replace(name, b"_" + name[1:])
-    host.mxsml.file.write_bytes(content)
-
-
 def test_the_driver_alone_gives_count_type_and_readings(host, show):
     first, second = host.add_metax(2)
     second.set(load=41, hundredths=25, power_mw=57_001, ecc_corrected=3, links=7)
@@ -121,7 +111,7 @@ def test_our_binding_takes_over_from_a_package_that_lacks_a_name(host, show, nam
 )
 def test_a_library_that_lacks_functions_still_gives_its_cards(host, show, symbols):
     cards = host.add_metax(2)
-    drop_symbols(host, *symbols)
+    host.mxsml.drop_symbols(*symbols)
 
     view = show(probes__metax__pymxsml=SOURCES)
 

@@ -152,6 +152,8 @@ class Device:
     own_fault: bool = False
     # Empty unless `processes` is set and a kubelet answers.
     pods: tuple[Pod, ...] = ()
+    # That of the image in an NVIDIA card's own store of data, which a vendor's ticket asks for.
+    inforom_version: str | None = None
 
     @property
     def is_identified(self) -> bool:

@@ -23,6 +23,8 @@ _COMMANDS = {
     "fit": ("scheduling", "Ask"),
     "doctor": ("doctor", "Ask"),
     "fleet": ("fleet", "Ask"),
+    "capture": ("recording", "Ask"),
+    "replay": ("recording", "Ask"),
     **dict.fromkeys(("cordon", "uncordon", "clear", "pause", "resume"), ("marking", "Operate")),
     "self-test": ("self_test", "Operate"),
     "ray-start": ("ray_start", "Schedule"),

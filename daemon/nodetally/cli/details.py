@@ -8,7 +8,7 @@ from rich.table import Table
 from nodetally.api import Device, Event, Node, Workload
 from nodetally.cli import tables
 from nodetally.cli.tables import table, text
-from nodetally.rules.faults import REPEAT_DAYS
+from nodetally.outputs.ticket import facts_of
 
 
 def history(events: Sequence[Event]) -> Table:
@@ -25,23 +25,7 @@ def device(node: Node, found: Device, events: Sequence[Event]) -> Group:
 def _sections(node: Node, device: Device, events: Sequence[Event]) -> Iterator[RenderableType]:
     simulated = " (simulated)" * node.resources.simulated
     yield text(f"Device {device.id} of {node.resources.node}{simulated}", "bold")
-    facts = {
-        "Verdict": device.verdict,
-        "Health": f"{device.health}, {'' if device.allocatable else 'not '}on offer",
-        "Vendor": device.vendor,
-        "Product": device.product,
-        "Serial": device.serial,
-        "Part number": device.part_number,
-        "Firmware": device.firmware_version,
-        "UUID": device.uuid,
-        "PCI address": device.pci_address,
-        "Slot": device.slot,
-        "Memory": device.memory_bytes and tables.gibibytes(device.memory_bytes),
-        "Driver": device.driver_version,
-        "Runtime": device.runtime_version,
-        f"Faults in {REPEAT_DAYS} days": device.recent_faults,
-        "Events counted": ", ".join(f"{c} x{n}" for c, n in device.event_counts.items()) or None,
-    }
+    facts = facts_of(device)
     yield from (text(f"  {name:19}{'-' if fact is None else fact}") for name, fact in facts.items())
     for reason in device.reasons:
         yield from ("", text(reason.code, "bold"), *tables.explained(reason))

@@ -42,18 +42,10 @@ def doctor(loaded: Loaded, as_json: Json = False, url: Url = None, local: Local 
         "kernel": platform.release(),
     }
     if as_json:
-        # Settings hold the paths of secrets, never the secrets; no other variable is included.
-        settings = json.loads(json.dumps(dict(loaded.settings), default=str))
-        # A plug-in's arguments often hold a password.
-        settings["checks"] = {
-            name: {**dict(check), "command": check.command[:1]}
-            for name, check in loaded.settings.checks.items()
-        }
-        settings["slurm"] = dict(loaded.settings.slurm)
         report = {
             "versions": versions,
             "findings": list(map(asdict, findings)),
-            "settings": settings,
+            "settings": loaded.settings.shareable(),
         }
         print(json.dumps({**report, "node": wire.as_data(node)}, indent=2))
     else:

@@ -36,6 +36,12 @@ _SHOWN = (
 )
 
 
+def shown(node: Node) -> dict[str, object]:
+    """What `show --json` prints."""
+    data = wire.as_data(node)
+    return {key: data[key] for key in _SHOWN}
+
+
 def node_or_look(reader: NodeReader) -> Node:
     """The node; if the daemon is not there, from a look of our own, and say so."""
     try:
@@ -72,8 +78,7 @@ def show(
     if device is not None:
         _show_device(reader, node, selection.find(node, device), as_json)
     elif as_json:
-        data = wire.as_data(node)
-        print(json.dumps({key: data[key] for key in _SHOWN}, indent=2))
+        print(json.dumps(shown(node), indent=2))
     else:
         from nodetally.cli import tables
 

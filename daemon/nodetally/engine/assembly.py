@@ -18,16 +18,23 @@ from nodetally.sources.marks import MarkSource
 from nodetally.sources.polled import Polled
 from nodetally.sources.ports import PortScanner
 from nodetally.sources.slurm import read_unclean
+from nodetally.sources.source import Publish, Source
 from nodetally.sources.workers.source import Surroundings, VendorSource
 from nodetally.system.clock import Clock
+from nodetally_probes.api import Vendor
 from nodetally_probes.vendors import all_vendors, broken_plugins
 from nodetally_probes.vendors.demo import SIMULATED_VENDORS
 
 MARKS = "operators' marks"
 
 
-def attach_sources(engine: Engine, *, resident: bool) -> None:
-    """`resident` is false for a command that looks once."""
+def attach_sources(
+    engine: Engine,
+    *,
+    resident: bool,
+    vendor_source: Callable[[Vendor, Surroundings, Publish], Source] = VendorSource,
+) -> None:
+    """`resident` is false for a command. A capture and a replay bring a `vendor_source`."""
     settings, clock = engine.settings, engine.clock
     host = engine.attach("host scan", partial(HostSource, settings, clock))
     marks = engine.attach(
@@ -35,7 +42,7 @@ def attach_sources(engine: Engine, *, resident: bool) -> None:
     )
     surroundings = Surroundings(settings, clock, host, marks, engine.store.node, resident)
     for name in SIMULATED_VENDORS if settings.demo else all_vendors():
-        engine.attach(name, partial(VendorSource, all_vendors()[name], surroundings))
+        engine.attach(name, partial(vendor_source, all_vendors()[name], surroundings))
     if settings.kernel_log and not settings.demo:
         engine.attach("kernel log", partial(KernelLogSource, settings, clock, host.scanned))
     if not settings.demo:

@@ -80,6 +80,11 @@ class Engine:
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.store.publish(None, self._history.record.events, is_ready=False, expires_at=math.inf)
 
+    @property
+    def host(self) -> HostFacts | None:
+        """None until the host has been scanned."""
+        return self._latest(HostFacts)
+
     def attach(self, name: str, make: Callable[[Publish], _S]) -> _S:
         """Add a source. A vendor's has the vendor's name."""
         self._sources[name] = source = make(partial(self._take, name))
@@ -175,7 +180,7 @@ class Engine:
             self._device_events.append((source, event))
 
     def _merge(self) -> None:
-        if (host := self._latest(HostFacts)) is None or self._failure.done():
+        if (host := self.host) is None or self._failure.done():
             return
         try:
             self._publish(self._gather(host))

@@ -52,6 +52,7 @@ class KnownCard:
     part_number: str | None = None
     firmware_version: str | None = None
     slot: str | None = None
+    inforom_version: str | None = None
 
 
 @dataclass(frozen=True)

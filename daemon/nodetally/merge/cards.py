@@ -84,6 +84,7 @@ def recall(known: KnownCard, address: str | None) -> DeviceReport:
         part_number=known.part_number,
         firmware_version=known.firmware_version,
         slot=known.slot,
+        inforom_version=known.inforom_version,
     )
     parts = None if known.partitions is None else tuple(map(_recall_partition, known.partitions))
     return DeviceReport(identity, {_TOTAL: known.memory_bytes}, partitions=parts)
@@ -126,6 +127,7 @@ def remember(card: Card, vendor: str, boot_id: str | None) -> KnownCard:
         part_number=identity.part_number,
         firmware_version=identity.firmware_version,
         slot=card.slot,
+        inforom_version=identity.inforom_version,
     )
 
 

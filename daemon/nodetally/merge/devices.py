@@ -64,6 +64,7 @@ def devices_of(
         serial=identity.serial,
         part_number=identity.part_number,
         firmware_version=identity.firmware_version,
+        inforom_version=identity.inforom_version,
         slot=card.slot,
         last_xid=_last_xid(assessment) if vendor.quirks.raises_xids else None,
         own_fault=is_recovering and assessment.card_state.own_outage,

@@ -71,6 +71,12 @@ UNASKED: Mapping[str, Rule] = {
         "Look for what kills or stops its processes, and at its limits on memory, tasks and files.",
         _RETRIED,
     ),
+    "not_recorded": Rule(
+        Effect.UNKNOWN,
+        "The recording holds no answer from the driver",
+        "Replay the host's `nvidia-smi -q` with this log as --dmesg, or a `nodetally capture`.",
+        Ending("never; only `nodetally replay` gives it"),
+    ),
     "stuck": Rule(
         Effect.UNKNOWN,
         "Workers are stuck in the driver and cannot be killed, so no more are started",

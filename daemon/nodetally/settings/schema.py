@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+import json
 import os
 from collections.abc import Callable
 from decimal import Decimal
@@ -150,6 +151,14 @@ class Settings(BaseModel):
             if name not in known and not broken_plugins():
                 raise EntryError(("reserved", name), f"no such resource; {suggest(name, known)}")
         return self
+
+    def shareable(self) -> dict[str, Any]:
+        """As JSON data. Settings hold the paths of secrets, and never the secrets."""
+        # A check's arguments often hold a password.
+        checks = {n: {**dict(c), "command": c.command[:1]} for n, c in self.checks.items()}
+        tables = {"checks": checks, "slurm": dict(self.slurm)}
+        data: dict[str, Any] = json.loads(json.dumps(dict(self) | tables, default=str))
+        return data
 
     @property
     def scheme(self) -> str:

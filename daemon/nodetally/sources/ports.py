@@ -1,6 +1,5 @@
 """InfiniBand and RoCE ports, read from sysfs."""
 
-import os
 import re
 from dataclasses import dataclass, field, replace
 
@@ -11,7 +10,14 @@ from nodetally.rules.node import FLAP_WINDOW_SECONDS, FLAPS
 from nodetally.settings import Settings
 from nodetally.system.clock import Clock
 from nodetally_probes.api.pci import parse_address
-from nodetally_probes.linux.sysfs import link_name, list_names, numeric_order, read_int, read_text
+from nodetally_probes.linux.sysfs import (
+    exists,
+    link_name,
+    list_names,
+    numeric_order,
+    read_int,
+    read_text,
+)
 
 # Virtual functions and sub-functions come and go with the guests and pods that are given them.
 _VIRTUAL = ("device/physfn", "device/sfnum")
@@ -56,7 +62,7 @@ class PortScanner:
         ports = (
             self._read(adapter, number)
             for adapter in sorted(list_names(self.folder), key=numeric_order)
-            if not any(os.path.lexists(f"{self.folder}/{adapter}/{sign}") for sign in _VIRTUAL)
+            if not any(exists(f"{self.folder}/{adapter}/{sign}") for sign in _VIRTUAL)
             for number in list_names(f"{self.folder}/{adapter}/ports")
         )
         return PortScan(tuple(ports))

@@ -42,10 +42,14 @@ def read_record(path: Path | str, shape: type[_T]) -> _T:
         raise CorruptError("it is not JSON with a format number") from None
 
 
+def as_stored(record: object) -> dict[str, object]:
+    """A record as the JSON data of its file."""
+    data = wire.as_data(record)
+    return {"format": FORMAT, **(to_format_1(data) if isinstance(record, State) else data)}
+
+
 def write_record(path: Path, record: object, *, flush: bool = True) -> None:
     """Raises OSError, and then the old file is still whole."""
-    data = wire.as_data(record)
-    content = {"format": FORMAT, **(to_format_1(data) if isinstance(record, State) else data)}
     # Indenting takes json's slow path, which for a full history would delay the news of a fault.
     indent = None if isinstance(record, History) else 1
-    replace_file(path, json.dumps(content, indent=indent) + "\n", flush=flush)
+    replace_file(path, json.dumps(as_stored(record), indent=indent) + "\n", flush=flush)

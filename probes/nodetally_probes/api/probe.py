@@ -36,6 +36,8 @@ class Options:
     fresh_polls: int = 1
     # The worker is in a container, and is to make the device files that its library opens.
     copy_device_files: bool = False
+    # For a capture: the folder in which the worker writes down its calls and the files it reads.
+    tape_folder: str | None = None
 
     @property
     def root(self) -> Path:

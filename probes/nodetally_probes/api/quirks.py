@@ -90,6 +90,8 @@ class Quirks:
     one_card_per_slot: bool = False
 
     read_log: LogReader | None = None
+    # How its drivers' lines begin, where some name no card. A capture keeps those too.
+    log_starts: tuple[str, ...] = ()
     # The probe asks the driver whether a card needs a reset or a reboot.
     reports_recovery: bool = False
     # Its driver numbers its errors as Xids.
@@ -102,6 +104,11 @@ class Quirks:
     self_test: str | None = None
     # What else `doctor` says, given the host's root and whether that is a container's.
     diagnose: Callable[[Path, bool], Iterable[Observation]] = lambda root, container: ()
+    # `module:function` that finds the output of the vendor's tool in a text. It gives a `Snapshot`,
+    # or None if there is none, and raises ValueError for one that cannot be used.
+    read_snapshot: str | None = None
+    # The variables that its probe reads, which a capture must therefore keep.
+    probe_variables: tuple[str, ...] = ()
     # Once a card is split, the others report their links to it as down.
     splitting_cuts_links: bool = False
 

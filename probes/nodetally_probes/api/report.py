@@ -42,6 +42,8 @@ class ProbeState(OpenEnum):
     SILENT = "silent"
     # The daemon cannot keep a worker running, which says nothing about the library.
     NO_WORKER = "no_worker"
+    # Only in a replay, of a file that holds nothing from the library.
+    NOT_RECORDED = "not_recorded"
 
 
 class Finding(StrEnum):
@@ -142,6 +144,7 @@ class Identity:
     part_number: str | None = None
     firmware_version: str | None = None
     slot: str | None = None
+    inforom_version: str | None = None
 
     def contradicts(self, other: "Identity | None") -> bool:
         """Whether the two are surely different devices."""

@@ -21,6 +21,11 @@ _ENUMERATED = r"\[[0-9a-f]{4}:[0-9a-f]{4}\] type 00 "
 _OFF_THE_BUS = ("pcie_fatal", "probe_failed", "fell_off_bus", "xid_79")
 
 
+def is_about_pcie(message: str) -> bool:
+    """Whether a line may bear on what an `AerReader` makes of a later one."""
+    return bool(_FROM_FIRMWARE.match(message) or _LINE.match(message))
+
+
 class AerReader:
     """Reads one log in order, since what a failed recovery means depends on the error before it."""
 

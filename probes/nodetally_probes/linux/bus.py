@@ -3,7 +3,6 @@
 Vendors that are read through sysfs build on `BusProbe`.
 """
 
-import glob
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from nodetally_probes.api import (
 )
 from nodetally_probes.api.pci import VGA, Function
 from nodetally_probes.linux import pci, pcie
-from nodetally_probes.linux.sysfs import is_there, read_text
+from nodetally_probes.linux.sysfs import is_there, matching, read_text
 
 # Identifies the cards that have their driver, by address, without waking any. A card that it
 # leaves out gets its position in bus order as its index.
@@ -113,7 +112,7 @@ class BusProbe:
 
 def numbered_nodes(root: Path, patterns: Sequence[str]) -> dict[int, str]:
     """Device files by the number that they end in."""
-    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=f"{root}/dev"))
+    names = (name for pattern in patterns for name in matching(f"{root}/dev", pattern))
     found = ((re.search(r"\d+$", name), name) for name in names)
     return dict(sorted((int(number[0]), f"/dev/{name}") for number, name in found if number))
 

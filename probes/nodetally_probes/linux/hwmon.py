@@ -1,9 +1,7 @@
 """The kernel's hwmon interface, in base units."""
 
-import glob
-
 from nodetally_probes.linux.native import scaled
-from nodetally_probes.linux.sysfs import numeric_order, read_int, read_text
+from nodetally_probes.linux.sysfs import matching, numeric_order, read_int, read_text
 
 # Channels are chosen by label, since boards leave some out: an MI300 has no `edge`.
 _CHIP_LABELS = ("edge", "junction", "pkg", None)
@@ -14,7 +12,7 @@ _LIMITS = ("power1_max", "power2_max", "power1_cap", "power2_cap")
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    return sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"), key=numeric_order)
+    return sorted((f"{folder}/{name}" for name in matching(folder, pattern)), key=numeric_order)
 
 
 def read(device: str) -> dict[str, float | None]:

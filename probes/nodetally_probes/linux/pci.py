@@ -1,12 +1,18 @@
 """The PCI bus, as sysfs shows it."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from nodetally_probes.api.pci import Function, parse_address
-from nodetally_probes.linux.sysfs import link_name, list_names, read_int, read_text
+from nodetally_probes.linux.sysfs import (
+    link_name,
+    link_target,
+    list_names,
+    read_int,
+    read_start,
+    read_text,
+)
 
 _DEVICES = "sys/bus/pci/devices"
 
@@ -43,10 +49,7 @@ def read_function(root: Path, address: str) -> Function | None:
 
 
 def _bridges(link: str) -> tuple[str, ...]:
-    try:
-        return tuple(filter(None, map(parse_address, os.readlink(link).split("/")[:-1])))
-    except OSError:
-        return ()
+    return tuple(filter(None, map(parse_address, (link_target(link) or "").split("/")[:-1])))
 
 
 def with_current_driver(root: Path, function: Function) -> Function:
@@ -71,12 +74,8 @@ def is_asleep(root: Path, address: str) -> bool:
 
 def has_fallen_off(root: Path, address: str) -> bool:
     """Whether the device's configuration space reads all ones. Its other files would not tell."""
-    try:
-        with open(f"{folder(root, address)}/config", "rb", buffering=0) as file:
-            # More than the ids, which are all ones in a healthy virtual function too.
-            return set(file.read(12)) == {0xFF}
-    except OSError:
-        return False
+    # More than the ids, which are all ones in a healthy virtual function too.
+    return set(read_start(f"{folder(root, address)}/config", 12)) == {0xFF}
 
 
 def render_nodes(root: Path, address: str) -> tuple[str, ...]:
@@ -89,7 +88,7 @@ def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
     """The N of each `/sys/class/<name>/<prefix>N`, by the address of its device."""
     base = f"{root}/sys/class/{name}"
     return {
-        os.path.basename(os.path.realpath(f"{base}/{entry}/device")): int(number)
+        link_name(f"{base}/{entry}/device") or entry: int(number)
         for entry in list_names(base)
         if (number := entry.removeprefix(prefix)).isdecimal()
     }

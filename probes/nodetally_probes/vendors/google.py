@@ -65,6 +65,7 @@ VENDOR = Vendor(
             chips: {"TPU_CHIPS_PER_HOST_BOUNDS": bounds, "TPU_HOST_BOUNDS": "1,1,1"}
             for chips, bounds in {1: "1,1,1", 2: "1,2,1", 4: "2,2,1"}.items()
         },
+        probe_variables=("TPU_ACCELERATOR_TYPE", *_SLICE_LABELS.values()),
         ray_misdetects=True,
         works_on_vfio=True,
         # A v7x chip shows two functions.

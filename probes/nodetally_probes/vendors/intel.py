@@ -1,6 +1,5 @@
 """Intel's discrete GPUs, from hwmon. Memory and load need Level Zero, which is not used."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from nodetally_probes.api.quirks import Listed, Quirks, Reset, Visible
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.linux import hwmon, pci
 from nodetally_probes.linux.bus import BusProbe
+from nodetally_probes.linux.sysfs import exists
 
 _ERROR = rf"(?:xe|i915) {ADDRESS}: \[drm\] \*ERROR\* (?:Tile[0-9]: )?(?:GT[0-9]: )?"
 # A hang, a timed-out job and an engine's reset cost one job, and are left out.
@@ -137,7 +137,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     def read(card: Function, identity: Identity) -> DeviceReport:
         folder = pci.folder(options.root, card.address)
         # xe stays bound to a card whose firmware has failed. Only root may read the file.
-        if os.path.exists(f"{folder}/survivability_mode"):
+        if exists(f"{folder}/survivability_mode"):
             failed = Condition(Finding.UNAVAILABLE, "it is in survivability mode")
             return DeviceReport(identity, conditions=(failed,))
         readings = hwmon.read(folder) if options.sensors else {}

@@ -1,6 +1,5 @@
 """Tenstorrent, from its driver's sysfs files. They have no memory and no load."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from nodetally_probes.api.vendor import models_named
 from nodetally_probes.linux import hwmon, pci
 from nodetally_probes.linux.bus import BusProbe
 from nodetally_probes.linux.native import stamped
-from nodetally_probes.linux.sysfs import read_text
+from nodetally_probes.linux.sysfs import exists, read_text
 
 _SILENCE_SECONDS = 3
 
@@ -63,7 +62,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     def read(card: Function, identity: Identity) -> DeviceReport:
         folder = f"{options.root}/sys/class/tenstorrent/tenstorrent!{identity.minor}"
         beat, now = read_text(f"{folder}/tt_heartbeat") or None, time.monotonic()
-        if beat is None and os.path.lexists(f"{folder}/tt_heartbeat"):
+        if beat is None and exists(f"{folder}/tt_heartbeat"):
             silent = Condition(Finding.UNAVAILABLE, "its firmware's heartbeat cannot be read")
             return DeviceReport(identity, conditions=(silent,))
         last, since, moved = beats.setdefault(card.address, (beat, now, False))

@@ -10,8 +10,10 @@ import sys
 import threading
 import time
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import BinaryIO
 
+from nodetally_probes import taps
 from nodetally_probes.api import Notify, Options, Probe, ProbeState, Vendor
 from nodetally_probes.linux import device_files
 from nodetally_probes.linux.bus import bus_only_probe
@@ -42,7 +44,8 @@ def run(name: str, output: BinaryIO) -> None:
     send(protocol.Calling(None))
     try:
         with (
-            _open(vendor, options, lambda event: send(protocol.Announced(event))) as probe,
+            taps.installed(_tap(options)),
+            open_probe(vendor, options, lambda event: send(protocol.Announced(event))) as probe,
             contextlib.closing(Requests(Devices(vendor, probe, options, send), send)) as requests,
         ):
             send(protocol.Opened(requests.devices.listens))
@@ -52,7 +55,16 @@ def run(name: str, output: BinaryIO) -> None:
         send(failure_of(error))
 
 
-def _open(vendor: Vendor, options: Options, notify: Notify) -> AbstractContextManager[Probe]:
+def _tap(options: Options) -> taps.Tap:
+    if options.tape_folder is None:
+        return taps.current
+    from nodetally_probes.taps.recorder import Recorder
+
+    return Recorder(Path(options.tape_folder), options.root, options.vendor)
+
+
+def open_probe(vendor: Vendor, options: Options, notify: Notify) -> AbstractContextManager[Probe]:
+    """The probe of a vendor, or the one that knows a card from the bus alone."""
     target = "nodetally_probes.vendors.demo:opened" if options.simulated else vendor.probe
     if target is None:
         return contextlib.nullcontext(bus_only_probe(vendor, options))

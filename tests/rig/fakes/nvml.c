@@ -80,6 +80,7 @@ STRING(GetUUID, "uuid")
 STRING(GetSerial, "serial")
 STRING(GetBoardPartNumber, "part_number")
 STRING(GetVbiosVersion, "vbios")
+STRING(GetInforomImageVersion, "inforom")
 int nvmlDeviceGetEncoderUtilization(Gpu gpu, unsigned *out, unsigned *period) { ENTER(gpu); return *period = 167000, ANSWER(gpu, "encoder", out); }
 int nvmlDeviceGetDecoderUtilization(Gpu gpu, unsigned *out, unsigned *period) { ENTER(gpu); return *period = 167000, ANSWER(gpu, "decoder", out); }
 NUMBER(GetPersistenceMode, unsigned, "persistence")
@@ -136,7 +137,13 @@ int nvmlDeviceGetClockInfo(Gpu gpu, unsigned type, unsigned *out) {
 }
 int nvmlDeviceGetTotalEccErrors(Gpu gpu, unsigned kind, unsigned counter, u64 *out) {
     ENTER(gpu);
-    return counter || number_or(gpu, "ecc_off", 0) ? UNSUPPORTED : ANSWER(gpu, kind ? "ecc_uncorrected" : "ecc_corrected", out);
+    if (number_or(gpu, "ecc_off", 0)) return UNSUPPORTED;
+    if (counter) return ANSWER(gpu, kind ? "lifetime_uncorrected" : "lifetime_corrected", out);
+    return ANSWER(gpu, kind ? "ecc_uncorrected" : "ecc_corrected", out);
+}
+int nvmlDeviceGetEccMode(Gpu gpu, unsigned *current, unsigned *pending) {
+    ENTER(gpu);
+    return *pending = number_or(gpu, "ecc_mode", 0), ANSWER(gpu, "ecc_mode", current);
 }
 static int link_state(Gpu gpu, unsigned link, unsigned *out) {
     if (link >= number_or(gpu, "field91", 0) || number_or(gpu, "links_absent", 0) >> link & 1) return UNSUPPORTED;

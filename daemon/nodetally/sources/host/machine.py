@@ -1,13 +1,12 @@
 """Which machine and boot this is, and whether we are in a container."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 
 from nodetally.facts.host import Machine
 from nodetally.sources.host import capacity
-from nodetally_probes.linux.sysfs import read_text
+from nodetally_probes.linux.sysfs import exists, read_text
 
 _ID_FILES = (
     "etc/machine-id",
@@ -41,7 +40,7 @@ def identify(root: Path) -> Machine:
 
 def in_container(root: Path) -> bool:
     """Whether `root` is a container's, whose sysfs shows cards that it was not given."""
-    if any(os.path.exists(root / name) for name in _CONTAINER_FILES):
+    if any(exists(root / name) for name in _CONTAINER_FILES):
         return True
     if re.search(r"docker|kubepods|libpod|containerd|lxc", read_text(root / "proc/1/cgroup") or ""):
         return True

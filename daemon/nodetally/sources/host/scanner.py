@@ -1,6 +1,5 @@
 """One look at the host: its name, its size and the accelerators on its bus."""
 
-import os
 import socket
 from dataclasses import replace
 from decimal import Decimal
@@ -11,7 +10,7 @@ from nodetally.sources.host import capacity, machine
 from nodetally.system.clock import Clock
 from nodetally_probes.api.pci import ACCELERATOR, COPROCESSOR, Function
 from nodetally_probes.linux import pci
-from nodetally_probes.linux.sysfs import read_text
+from nodetally_probes.linux.sysfs import exists, read_text
 from nodetally_probes.vendors import all_vendors
 
 _FULL_SCAN_SECONDS = 60
@@ -68,7 +67,7 @@ class HostScanner:
             name=name,
             machine=machine.identify(root),
             container=container,
-            bus_hides_cards=os.path.exists(root / "dev/dxg"),
+            bus_hides_cards=exists(root / "dev/dxg"),
             platforms=frozenset(
                 vendor.name
                 for vendor in all_vendors().values()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import timedelta
 
@@ -25,6 +26,13 @@ _PROVISIONAL_SECONDS = 0.2
 _MOST_QUOTED = 300
 
 
+def log_readers() -> dict[str | None, LogReader]:
+    """Each vendor's, and under None that of PCIe errors. They serve one log, read in order."""
+    vendors = all_vendors().items()
+    readers = [(name, read) for name, vendor in vendors if (read := vendor.quirks.read_log)]
+    return dict([*readers, (None, AerReader())])
+
+
 class KernelLogSource:
     """Has every vendor's patterns read each line that the kernel itself wrote."""
 
@@ -36,10 +44,7 @@ class KernelLogSource:
         self._clock = clock
         self._host_scanned = host_scanned
         self._publish = publish
-        self._readers: dict[str | None, LogReader] = {
-            name: read for name, vendor in all_vendors().items() if (read := vendor.quirks.read_log)
-        }
-        self._readers[None] = AerReader()
+        self._readers = log_readers()
         self._batch = Batch()
         self._status = self._published = KernelLogStatus(LogState.STARTING)
         self._started_at = clock.now()
@@ -60,6 +65,14 @@ class KernelLogSource:
             await self._read(follow=True)
             if self._status.state is LogState.UNREADABLE:
                 await self._clock.sleep(self._settings.interval)
+
+    def take_recorded(self, records: Iterable[Record], *, is_backlog: bool) -> None:
+        """For a replay. A recording keeps only the lines about devices, so a gap is no loss."""
+        self._in_backlog, self._status = is_backlog, KernelLogStatus(LogState.OK)
+        for record in records:
+            self._last_sequence = record.sequence - 1
+            self._take(record)
+        self._flush()
 
     async def _read(self, follow: bool) -> None:
         # Until the cards are known, a line could not be matched to one.

@@ -48,6 +48,8 @@ class Surroundings(NamedTuple):
     node: Callable[[], Node | None]
     # False for a command that probes once by itself.
     resident: bool
+    # For a capture: where the workers write down what they call and read.
+    tape_folder: str | None = None
 
 
 class VendorSource:
@@ -55,14 +57,14 @@ class VendorSource:
 
     def __init__(self, vendor: Vendor, surroundings: Surroundings, publish: Publish) -> None:
         self._vendor = vendor
-        self._settings, self._clock, self._host, self._marks, self._node, resident = surroundings
-        self._resident = resident
+        self._settings, self._clock, self._host, self._marks, self._node = surroundings[:5]
+        self._resident, self._tape_folder = surroundings.resident, surroundings.tape_folder
         self._publish = publish
         self._wake = asyncio.Event()
         self._renewals = Backoff(self._settings.interval)
         self._host.watch_cards(vendor.name, self._look_again)
         self._marks.watch(self._on_new_marks)
-        self._pool = Pool(vendor.name, self._settings, publish, resident)
+        self._pool = Pool(vendor.name, self._settings, publish, self._resident)
         publish(VendorReport())
 
     @cached_property
@@ -76,11 +78,12 @@ class VendorSource:
             settings=settings.probes.get(self._vendor.name, {}),
             sensors=settings.sensors,
             processes=settings.processes,
-            events=self._resident and settings.keep_open,
+            events=bool(self._resident or self._tape_folder) and settings.keep_open,
             simulated=settings.demo,
             profiling=settings.profiling,
             fresh_polls=int(settings.max_age / settings.interval),
             copy_device_files=settings.copy_device_files,
+            tape_folder=self._tape_folder,
         )
         return Poller(self._pool, settings, options, self._publish, self._host.poll, self._wake.set)
 

@@ -1,6 +1,5 @@
 """AMD GPUs, from amdgpu's sysfs files and the kfd topology."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +20,7 @@ from nodetally_probes.api.pci import Function
 from nodetally_probes.linux import hwmon, pci
 from nodetally_probes.linux.bus import BusProbe
 from nodetally_probes.linux.native import scaled, stamped
-from nodetally_probes.linux.sysfs import list_names, read_int, read_text
+from nodetally_probes.linux.sysfs import exists, list_names, read_int, read_text
 from nodetally_probes.vendors.amd import STRIX_HALO, VENDOR, ras
 
 
@@ -161,7 +160,7 @@ class _Gpus:
         silent = (
             readings["utilization_ratio"] is None and readings.get("temperature_celsius", 0) is None
         )
-        if silent and os.path.exists(f"{folder}/gpu_busy_percent"):
+        if silent and exists(f"{folder}/gpu_busy_percent"):
             raise DeviceError(
                 Finding.READ_FAILED, "its sensors refuse to be read, as during a reset"
             )

@@ -1,7 +1,7 @@
 """A ctypes binding of the few `mxSml*` calls that give readings and availability."""
 
 import ctypes
-from ctypes import POINTER, c_char, c_float, c_int, c_long, c_uint
+from ctypes import c_char, c_float, c_int, c_long, c_uint
 from typing import Any, TypeVar
 
 from nodetally_probes.api import DeviceError, Finding, driver_call
@@ -139,7 +139,7 @@ class Card:
     def array(self, query: str, item: type[Any], *arguments: int, size_last: bool = False) -> Any:
         """A field that is a list; empty if it cannot be had."""
         items, size = (item * 16)(), c_uint(16)
-        pointers = [ctypes.byref(size), ctypes.cast(items, POINTER(item))]
+        pointers = [ctypes.byref(size), items]
         ordered = reversed(pointers) if size_last else pointers
         return items[: size.value] if self._ask(query, *arguments, *ordered) else []
 

@@ -9,6 +9,7 @@ from ctypes import byref, c_char, c_uint, c_void_p
 from enum import StrEnum
 from typing import Any
 
+from nodetally_probes import taps
 from nodetally_probes.api import ProbeError, ProbeState, driver_call
 from nodetally_probes.linux.sysfs import numeric_order
 
@@ -53,12 +54,12 @@ class Extension:
 
     def call(self, function: Function, *arguments: object) -> Any:
         """None if this release lacks the function, or its answer is not text."""
-        if not hasattr(self._api, function):
+        failure: Any = getattr(self._api, "MXSMLEXError", _Binding.MXSMLEXError)
+        if not hasattr(api := taps.current.library(self._api, failure), function):
             return None
-        failure: Any = getattr(self._api, "MXSMLEXError", ())
         try:
             with driver_call():
-                return getattr(self._api, function)(*arguments)
+                return getattr(api, function)(*arguments)
         except UnicodeDecodeError:
             return None
         except failure as error:

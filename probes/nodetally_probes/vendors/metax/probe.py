@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from nodetally_probes import taps
 from nodetally_probes.api import (
     Condition,
     DeviceError,
@@ -55,6 +56,21 @@ _ECC_DUTY = 1 / 50
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """Hold libmxsml open."""
+    package, real = (None, None) if taps.current.is_replay else _find_sdk(options)
+    api, library = Extension(package, real), taps.current.library(real)
+    # The extension's init succeeds even without a driver. Only the base one tells.
+    if code := base.call(library, "mxSmlInit"):
+        raise ProbeError(_INIT_STATES.get(code, ProbeState.FAILED), f"mxSmlInit returned {code}")
+    _whole(api, Function.INIT)
+    try:
+        yield _Mxsml(options, library, api)
+    finally:
+        with contextlib.suppress(ExtensionError):
+            api.call(Function.SHUTDOWN)
+
+
+def _find_sdk(options: Options) -> tuple[Any, ctypes.CDLL | None]:
+    """The package and the library, of which one may be None. Raises ProbeError."""
     configured = options.settings.get("library")
     # In a container that was given no SDK, the host's may be below its root.
     on_host = (str(options.root / path[1:]) for path in _LIBRARY_PATHS if path.startswith("/"))
@@ -70,16 +86,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
         # The package searches more places than we do, and keeps the library that it finds.
         _whole(Extension(package, None), Function.INIT)
         library = getattr(package, "mxSmlExLib", None)
-    api = Extension(package, library)
-    # The extension's init succeeds even without a driver. Only the base one tells.
-    if code := base.call(library, "mxSmlInit"):
-        raise ProbeError(_INIT_STATES.get(code, ProbeState.FAILED), f"mxSmlInit returned {code}")
-    _whole(api, Function.INIT)
-    try:
-        yield _Mxsml(options, library, api)
-    finally:
-        with contextlib.suppress(ExtensionError):
-            api.call(Function.SHUTDOWN)
+    return package, library
 
 
 def _load(paths: tuple[str, ...]) -> tuple[ctypes.CDLL | None, str]:

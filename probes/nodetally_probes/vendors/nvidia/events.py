@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from nodetally_probes.api import DeviceEvent, Identity, Notify, driver_call
-from nodetally_probes.vendors.nvidia.gpu import Code, Gpu, optional
+from nodetally_probes.vendors.nvidia.gpu import Code, Gpu, nvml, optional
 
 _XID = 0x8
 _OTHER_CODES = {0x1: "ecc_single_bit", 0x2: "ecc_double_bit"}
@@ -44,7 +44,7 @@ class EventWatcher:
             supported = gpu.get("GetSupportedEventTypes")
             if mask := _XID if supported is None else supported & _WANTED:
                 with driver_call():
-                    pynvml.nvmlDeviceRegisterEvents(gpu.handle, mask, self._set)
+                    nvml().nvmlDeviceRegisterEvents(gpu.handle, mask, self._set)
             if not mask & _XID:
                 gpu.rotation.notes.add(_UNSUPPORTED)
         except (pynvml.NVMLError, RuntimeError) as error:
@@ -67,7 +67,7 @@ class EventWatcher:
         with self._starting:
             if self._set is None:
                 with driver_call():
-                    self._set = pynvml.nvmlEventSetCreate()
+                    self._set = nvml().nvmlEventSetCreate()
             if self._thread is None:
                 (thread := threading.Thread(target=self._wait, daemon=True)).start()
                 self._thread = thread

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import pynvml
 
+from nodetally_probes import taps
 from nodetally_probes.api import DeviceError, Finding, ProbeError, ProbeState, driver_call
 from nodetally_probes.api.pci import parse_address
 from nodetally_probes.linux import native
@@ -77,6 +78,8 @@ _PRIVILEGED = (
     "GetBoardPartNumber",
     "GetVbiosVersion",
     "GetModuleId",
+    "GetInforomImageVersion",
+    "GetEccMode",
 )
 # The address of a link's far end where that is a switch which this host's bus does not show.
 _UNSEEN_SWITCH = "FFFF:FF:FF.0"
@@ -85,11 +88,16 @@ _UNSEEN_SWITCH = "FFFF:FF:FF.0"
 _UNION_MEMBERS = ("ullVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
+def nvml() -> Any:
+    """The binding's functions, by way of the tap that a capture or a replay may have put in."""
+    return taps.current.library(pynvml, pynvml.NVMLError)
+
+
 def optional(function: str, *arguments: object) -> Any:
     """Call a function that concerns no device; None if it fails."""
     try:
         with driver_call():
-            return getattr(pynvml, function)(*arguments)
+            return getattr(nvml(), function)(*arguments)
     except (pynvml.NVMLError, AttributeError, UnicodeDecodeError):
         return None
 
@@ -111,7 +119,7 @@ class Gpu:
         """Attach the GPU at an index."""
         try:
             with driver_call():
-                return cls(pynvml.nvmlDeviceGetHandleByIndex(index))
+                return cls(nvml().nvmlDeviceGetHandleByIndex(index))
         except pynvml.NVMLError as error:
             _raise_if_fatal(error)
             denied = error.value == Code.NO_PERMISSION
@@ -120,14 +128,15 @@ class Gpu:
 
     def get(self, query: str, *arguments: object) -> Any:
         """Call `nvmlDevice<query>`; None if that field alone cannot be had."""
-        if (function := getattr(pynvml, f"nvmlDevice{query}", None)) is None:
+        if (function := getattr(nvml(), f"nvmlDevice{query}", None)) is None:
             self.rotation.notes.add(f"this nvidia-ml-py lacks nvmlDevice{query}")
             return None
         return self._call(query, function, *arguments)
 
     def call_directly(self, query: str, *arguments: object) -> bool:
         """Call the library's own function, past the binding. Returns whether it answered."""
-        if (function := getattr(pynvml.nvmlLib, f"nvmlDevice{query}", None)) is None:
+        library = taps.current.library(pynvml.nvmlLib)
+        if (function := getattr(library, f"nvmlDevice{query}", None)) is None:
             return False
 
         def checked(*arguments: object) -> bool:

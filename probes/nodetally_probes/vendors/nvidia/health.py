@@ -9,13 +9,14 @@ from nodetally_probes.linux.native import named_bits
 from nodetally_probes.vendors.nvidia.checks import Check, found
 from nodetally_probes.vendors.nvidia.gpu import Gpu
 from nodetally_probes.vendors.nvidia.recovery import RECOVERY_ACTIONS, RECOVERY_FINDINGS
-from nodetally_probes.vendors.nvidia.rotation import SLOW
+from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
 RECOVERY_ACTION = 230
 ECC_TOTALS = (3, 4)
 # Corrected, uncorrected, pending and failed, as `GetRemappedRows` gives them.
 REMAPPED_ROWS = (142, 143, 144, 145)
-_CORRECTED, _UNCORRECTED, _VOLATILE = 0, 1, 0
+_CORRECTED, _UNCORRECTED = 0, 1
+_VOLATILE, _AGGREGATE = 0, 1
 
 _THROTTLE_BITS = {
     0x1: "idle",
@@ -60,13 +61,25 @@ def read(gpu: Gpu, throttle: tuple[str, ...] | None) -> tuple[list[Check], dict[
         gpu.field(id, "GetTotalEccErrors", kind, _VOLATILE)
         for id, kind in zip(ECC_TOTALS, (_CORRECTED, _UNCORRECTED), strict=True)
     ]
+    # The lifetime counts rise only with those since the driver was loaded.
+    lifetime, mode = gpu.periodic(FIXED, _ecc_record, basis=errors)
     readings = {
+        "ecc_lifetime_corrected_errors": lifetime[0],
+        "ecc_lifetime_uncorrected_errors": lifetime[1],
+        "ecc_mode": mode,
         "ecc_corrected_errors": errors[0],
         "ecc_uncorrected_errors": errors[1],
         "remapped_corrected_rows": corrected,
         "remapped_uncorrected_rows": uncorrected,
     }
     return checks, readings
+
+
+def _ecc_record(gpu: Gpu) -> tuple[list[int | None], int | None]:
+    """What a vendor's ticket asks for: the counts that the card itself keeps, and the mode."""
+    counts = [gpu.get("GetTotalEccErrors", kind, _AGGREGATE) for kind in (_CORRECTED, _UNCORRECTED)]
+    current, _ = gpu.get("GetEccMode") or (None, None)
+    return counts, current
 
 
 def _remapped_rows(gpu: Gpu) -> tuple[Any, ...]:

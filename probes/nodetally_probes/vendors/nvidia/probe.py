@@ -13,6 +13,7 @@ from typing import Any
 
 import pynvml
 
+from nodetally_probes import taps
 from nodetally_probes.api import (
     Condition,
     DeviceError,
@@ -32,7 +33,7 @@ from nodetally_probes.linux import device_files, native, pcie
 from nodetally_probes.linux.sysfs import read_text
 from nodetally_probes.vendors.nvidia import checks, driver, fabric, health, mig, modes, sensors
 from nodetally_probes.vendors.nvidia.events import EventWatcher
-from nodetally_probes.vendors.nvidia.gpu import LIBRARY_STATES, Code, Gpu, optional
+from nodetally_probes.vendors.nvidia.gpu import LIBRARY_STATES, Code, Gpu, nvml, optional
 from nodetally_probes.vendors.nvidia.profiling import Profiler
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW, Rotation
 
@@ -43,10 +44,11 @@ _INIT_NO_ATTACH = 2
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """Hold NVML open."""
-    _load(options)
+    if not taps.current.is_replay:
+        _load(options)
     try:
         if not (options.cautious and _opens_unattached()):
-            pynvml.nvmlInit()
+            nvml().nvmlInit()
     except pynvml.NVMLError as error:
         raise _explain(error, options) from None
     events = EventWatcher(notify) if options.events else None
@@ -56,7 +58,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
         if events:
             events.close()
         with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlShutdown()
+            nvml().nvmlShutdown()
 
 
 def _load(options: Options) -> None:
@@ -86,10 +88,10 @@ def _obstacle(library: str) -> str | None:
 
 def _opens_unattached() -> bool:
     """Open NVML without touching a GPU, if it can list them so. Most drivers then count none."""
-    pynvml.nvmlInitWithFlags(_INIT_NO_ATTACH)
+    nvml().nvmlInitWithFlags(_INIT_NO_ATTACH)
     if optional("nvmlDeviceGetCount"):
         return True
-    pynvml.nvmlShutdown()
+    nvml().nvmlShutdown()
     return False
 
 
@@ -109,7 +111,7 @@ class _Nvml:
     def slots(self) -> tuple[str, ...]:
         try:
             with driver_call():
-                count = pynvml.nvmlDeviceGetCount()
+                count = nvml().nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             raise _explain(error, self._options) from None
         if count > MAX_SLOTS:
@@ -214,6 +216,7 @@ def _identity(gpu: Gpu, index: int, uuid: str | None) -> Identity:
         serial=native.stamped(gpu.get("GetSerial")),
         part_number=native.stamped(gpu.get("GetBoardPartNumber")),
         firmware_version=native.stamped(gpu.get("GetVbiosVersion")),
+        inforom_version=native.stamped(gpu.get("GetInforomImageVersion")),
         slot=None if module is None else f"module {module}",
     )
 

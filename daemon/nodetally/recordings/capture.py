@@ -1,0 +1,235 @@
+"""Recording this host, by running the daemon's own sources with a tap on what they read."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nodetally import __version__
+from nodetally.api import Node, wire
+from nodetally.engine.assembly import attach_sources
+from nodetally.engine.engine import Engine
+from nodetally.facts.vendors import NEVER, Answer, VendorReport
+from nodetally.recordings import tapes
+from nodetally.recordings.recording import (
+    CAPTURE,
+    MAX_BYTES,
+    Announcement,
+    LogLine,
+    Poll,
+    Recording,
+)
+from nodetally.settings import Settings
+from nodetally.sources.kernel_log.kmsg import Kmsg
+from nodetally.sources.kernel_log.source import log_readers
+from nodetally.sources.source import Publish, Source
+from nodetally.sources.workers.source import Surroundings, VendorSource
+from nodetally.system.clock import Clock
+from nodetally_probes import taps
+from nodetally_probes.api import DeviceEvent, Finding, ProbeState, Vendor
+from nodetally_probes.linux import aer
+from nodetally_probes.taps.files import FileRecorder
+from nodetally_probes.vendors import BUILT_IN, all_vendors, masks_in
+
+# One look waits this long for a library that hangs, where a daemon would wait `init_deadline`.
+_LOOK_DEADLINES = 6
+_WATCH_SECONDS = 0.2
+# The rest of a replay's limit is left to the kernel log and the history.
+_MOST_TAPE_BYTES = MAX_BYTES // 2
+_IN_NO_CALL = (Finding.TIMED_OUT, Finding.CRASHED, Finding.ASLEEP)
+
+
+async def capture(settings: Settings, environ: Mapping[str, str], seconds: float) -> Recording:
+    """Poll once, and go on for `seconds`. An interrupt ends it early, with what there is."""
+    with tempfile.TemporaryDirectory(prefix="nodetally-") as folder:
+        return await _Capture(settings, environ, Path(folder)).run(seconds)
+
+
+def with_daemon(recording: Recording, node: Node) -> Recording:
+    """Add the daemon's answer. It has had the time to convict a library that is silent to us."""
+    ours = {poll.vendor: poll.state for poll in recording.polls}
+    convictions = (
+        Poll(recording.ended, probe.name, probe.state, probe.message)
+        for probe in node.probes
+        if probe.state in (ProbeState.TIMED_OUT, ProbeState.STUCK)
+        and ours.get(probe.name) in (ProbeState.STARTING, ProbeState.SILENT)
+    )
+    return replace(recording, daemon=wire.as_data(node), polls=(*recording.polls, *convictions))
+
+
+class _Capture:
+    """It is not the state folder's owner, so it stores nothing there."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str], folder: Path) -> None:
+        self._settings, self._environ, self._folder = settings, environ, folder
+        self._polls: list[Poll] = []
+        self._events: list[Announcement] = []
+        self._last: dict[str, object] = {}
+        self._untold: list[str] = []
+
+    async def run(self, seconds: float) -> Recording:
+        settings, clock = self._settings, Clock()
+        began, (state_before, _) = clock.now(), _state_files(settings.state_folder)
+        # A site's programs are not ours to start, and profiling would take the daemon's counters.
+        quiet = settings.model_copy(update={"checks": {}, "profiling": False})
+        engine = Engine(quiet, self._environ, clock, is_owner=False)
+        log = _Log(settings)
+        with taps.installed(FileRecorder(self._folder / "host", settings.host_root)):
+            attach_sources(engine, resident=False, vendor_source=self._vendor_source)
+            log.read(began)
+            await self._watch(engine, log, seconds)
+        log.read(ended := clock.now())
+        calls, files = tapes.read_tapes(self._folder)
+        state, times = _state_files(settings.state_folder)
+        # A replay starts from what was known before the first poll, as the daemon did.
+        state |= {name: data for name, data in state_before.items() if name == "state.json"}
+        host, node = engine.host, engine.store.node()
+        found = {"node": host.name, "container": host.container} if host else {}
+        addresses = [d.pci_address for d in node.devices if d.pci_address] if node else []
+        return Recording(
+            kind=CAPTURE,
+            version=__version__,
+            time=clock.wall(),
+            began=began,
+            ended=ended,
+            untold=(*self._untold, *filter(None, [log.trouble])),
+            settings=settings.shareable() | found | {"checks": _without_commands(settings)},
+            variables={name: self._environ[name] for name in variables_in(self._environ)},
+            kernel_log=None if log.trouble else log.about(addresses),
+            state=state,
+            state_times=times,
+            polls=tuple(self._polls),
+            events=tuple(self._events),
+            calls=calls,
+            files=files,
+        )
+
+    async def _watch(self, engine: Engine, log: "_Log", seconds: float) -> None:
+        interrupt, began = asyncio.Event(), time.monotonic()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with contextlib.suppress(ValueError, RuntimeError):  # Only the main thread can.
+                asyncio.get_running_loop().add_signal_handler(number, interrupt.set)
+        work = asyncio.create_task(engine.run() if seconds else engine.poll())
+        patience = max(seconds, _LOOK_DEADLINES * self._settings.deadline)
+        while not (await asyncio.wait([work], timeout=_WATCH_SECONDS))[0]:
+            log.read(now := time.monotonic())
+            is_done = 0 < seconds <= now - began and not self._is_starting(engine.store.node())
+            if is_done or now - began >= patience:
+                break
+            if interrupt.is_set() or tapes.size_of(self._folder) > _MOST_TAPE_BYTES:
+                cause = "was interrupted" if interrupt.is_set() else "had reached its largest size"
+                self._untold.append(f"what came after {now - began:.0f}s, when it {cause}")
+                break
+        work.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await work
+
+    @staticmethod
+    def _is_starting(node: Node | None) -> bool:
+        return node is None or any(probe.state is ProbeState.STARTING for probe in node.probes)
+
+    def _vendor_source(self, vendor: Vendor, around: Surroundings, publish: Publish) -> Source:
+        taped = around._replace(tape_folder=str(self._folder))
+        return VendorSource(vendor, taped, partial(self._note, vendor.name, publish))
+
+    def _note(self, vendor: str, publish: Publish, *facts: object) -> None:
+        now = time.monotonic()
+        for fact in facts:
+            if isinstance(fact, DeviceEvent):
+                self._events.append(Announcement(now, vendor, fact))
+            elif isinstance(fact, VendorReport):
+                outcomes = _outcomes(vendor, fact)
+                poll = Poll(now, vendor, fact.state, fact.message, fact.listing, outcomes)
+                if (news := (replace(poll, at=0), fact.taken_at)) != self._last.get(vendor):
+                    self._last[vendor] = news
+                    self._polls.append(poll)
+        publish(*facts)
+
+
+def variables_in(environ: Mapping[str, str]) -> list[str]:
+    """The names of the variables that bear on the map, among those that are set."""
+    read = (name for vendor in all_vendors().values() for name in vendor.quirks.probe_variables)
+    return [*masks_in(environ), *(name for name in read if name in environ)]
+
+
+def _outcomes(vendor: str, report: VendorReport) -> dict[str, Answer]:
+    """A plug-in's library is not tapped, so all of its answers are kept."""
+    slots = report.listing.slots if report.listing else ()
+    if report.state is not ProbeState.OK:
+        return {}
+    return {
+        # JSON has no infinity, so a slot that was not read is told by its time of 0.
+        slot: replace(answer, read_at=max(answer.read_at, 0))
+        for slot, answer in zip(slots, report.answers, strict=False)
+        if vendor not in BUILT_IN
+        or answer.read_at == NEVER
+        or any(condition.finding in _IN_NO_CALL for condition in answer.report.conditions)
+    }
+
+
+def _without_commands(settings: Settings) -> dict[str, dict[str, float]]:
+    return {name: check.model_dump(exclude={"command"}) for name, check in settings.checks.items()}
+
+
+def _state_files(folder: Path) -> tuple[dict[str, Any], dict[str, float]]:
+    """Each file's content and time. A site may keep other files there, such as a token."""
+    contents: dict[str, Any] = {}
+    times = {}
+    ours = r"(state|events|unclean-in-slurm|(cordon|pause|clear|selftest)-.*)\.json"
+    for file in sorted(folder.glob("*.json")) if os.access(folder, os.R_OK) else ():
+        if re.fullmatch(ours, file.name):
+            contents[file.name] = None
+            with contextlib.suppress(OSError, ValueError):
+                times[file.name] = file.stat().st_mtime
+                contents[file.name] = json.loads(file.read_bytes())
+    return contents, times
+
+
+class _Log:
+    """The kernel's lines, each with the time at which it was first seen."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._path, self._log = settings.host_root / "dev/kmsg", None
+        self._lines: list[LogLine] = []
+        is_wanted = settings.kernel_log and not settings.demo
+        self.trouble = "" if is_wanted else "the kernel log, which the settings turn off"
+        try:
+            self._log = Kmsg(self._path) if is_wanted else None
+        except OSError as error:
+            self.trouble = f"the kernel log, which could not be read: {error.strerror}"
+
+    def read(self, now: float) -> None:
+        # Under a flood, reading would never end.
+        give_up = time.monotonic() + 10
+        with contextlib.suppress(OSError):
+            while self._log and time.monotonic() < give_up:
+                if (records := self._log.read()) is None:
+                    return
+                self._lines += (
+                    LogLine(now, record.sequence, record.uptime, record.message)
+                    for record in records
+                    if record.is_kernels
+                )
+
+    def about(self, addresses: list[str]) -> tuple[LogLine, ...]:
+        """Close the log, and give the lines about devices. Any other may tell of a user's work."""
+        if self._log:
+            self._log.close()
+        readers = log_readers().values()
+        starts = tuple(start for v in all_vendors().values() for start in v.quirks.log_starts)
+        slots = [address[:-2] for address in addresses]
+
+        def is_kept(message: str) -> bool:
+            named = message.startswith(starts) or any(slot in message[:80] for slot in slots)
+            return named or aer.is_about_pcie(message) or any(read(message) for read in readers)
+
+        return tuple(line for line in self._lines if is_kept(line.message))

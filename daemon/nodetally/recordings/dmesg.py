@@ -1,0 +1,84 @@
+"""A kernel log as `dmesg` or `journalctl -k` prints it."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+_ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?"
+_SHORT = r"\w+ +[0-9]+ [0-9:]{8}(?:\.[0-9]+)?"
+_LINE = re.compile(
+    # The level, from -r or --decode.
+    r"(?:<(?P<priority>[0-9]{1,4})>|(?P<facility>[a-z0-9]+) *:[a-z]+ *: )?"
+    # The journal's and syslog's time, which the kernel's own may follow.
+    rf"(?:(?P<syslog>(?:\w+ )?{_ISO}(?: [A-Z]+)?|{_SHORT}) \S+ kernel: )?"
+    r"(?:\[ *(?P<uptime>[0-9]{1,10}\.[0-9]+)\](?: ?\[ *[TC][0-9]+\])? (?:\S+ kernel: )?"
+    rf"|\[(?P<ctime>[^\]]{{8,24}}:[0-9]{{2}} [0-9]{{4}})\] |(?P<iso>{_ISO}) "
+    r"|(?P<relative>\[(?:\w+ ?[0-9]+ [0-9:]{5}| *\+[0-9.]+)\]) )?"
+)
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_BOOT = re.compile(r"-- (Boot [0-9a-f]+|Reboot) --")
+_LEVELS = 8
+
+
+class Line(NamedTuple):
+    """A message, with as much of its time as the format gives."""
+
+    message: str
+    uptime: float | None
+    time: datetime | None
+
+
+def read_lines(text: str) -> list[Line] | None:
+    """The kernel's own lines of the last boot; None if the text is no kernel log."""
+    lines: list[Line] = []
+    is_log = is_open = False
+    for raw in _COLOURS.sub("", text).splitlines():
+        start = _LINE.match(line := raw.strip())
+        assert start is not None
+        message = line[start.end() :]
+        if _BOOT.match(line) or (start.end() and message.startswith("Linux version ")):
+            lines.clear()
+        if not start.end():
+            if is_open and raw[:1].isspace() and message:
+                # The rest of a message of several lines, joined as /dev/kmsg would give it.
+                joined = f"{lines[-1].message}\\x0a{message}"[:1024]
+                lines[-1] = lines[-1]._replace(message=joined)
+            else:
+                is_open = False
+            continue
+        is_log = True
+        is_open = int(start["priority"] or 0) < _LEVELS and start["facility"] in (None, "kern")
+        if is_open:
+            uptime = float(start["uptime"]) if start["uptime"] else None
+            lines.append(Line(message, uptime, _time(start)))
+    return lines if is_log else None
+
+
+def ages(lines: list[Line]) -> list[float]:
+    """How many seconds before the log's last line each was written; 0 if it does not say."""
+    uptime = next((line.uptime for line in reversed(lines) if line.uptime is not None), 0)
+    end = last_time(lines)
+
+    def age(line: Line) -> float:
+        if line.uptime is not None:
+            return uptime - line.uptime
+        return (end - line.time).total_seconds() if end and line.time else 0
+
+    return [max(age(line), 0) for line in lines]
+
+
+def last_time(lines: list[Line]) -> datetime | None:
+    """When the log ends, if it gives dates with a year."""
+    return next((line.time for line in reversed(lines) if line.time), None)
+
+
+def _time(start: re.Match[str]) -> datetime | None:
+    """A time with no zone is taken as UTC. The journal's short form has no year, so no date."""
+    with contextlib.suppress(ValueError):
+        if start["ctime"]:
+            return datetime.strptime(start["ctime"], "%a %b %d %H:%M:%S %Y").replace(tzinfo=UTC)
+        if iso := re.search(_ISO, start["iso"] or start["syslog"] or ""):
+            time = datetime.fromisoformat(iso[0])
+            return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return None
