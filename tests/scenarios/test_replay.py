@@ -59,6 +59,7 @@ def test_a_snapshot_gives_its_values_and_says_what_it_is(replay, view):
     assert (seen.codes(FIRST), seen.codes(SECOND), seen.gpus) == ([], ["power_brake"], (2, 2))
     readings = seen[FIRST]["readings"]
     assert (readings["power_watts"], readings["ecc_lifetime_corrected_errors"]) == (70.25, 42)
+    assert seen.probes["nvidia"]["notes"] == []
     assert (seen[FIRST]["inforom_version"], readings["links_up"]) == ("G520.0200.00.05", None)
 
 
@@ -82,6 +83,7 @@ SAVED = {
     "prompts": lambda text: f"ada@gpu-17:~$ sudo command\n{text}ada@gpu-17:~$ exit\nlogout\n",
     "gzip": lambda text: gzip.compress(text.encode()),
     "Latin-1": lambda text: b"caf\xe9\n" + text.rstrip().encode(),
+    "from a web page": lambda text: text.replace(" ", "\xa0"),
     "indented": lambda text: re.sub("(?m)^", "    ", text),
 }
 
@@ -156,6 +158,7 @@ def test_a_log_adds_the_card_that_a_snapshot_no_longer_lists(view):
 
     assert (seen.offered, seen.gpus, seen[THIRD]["verdict"]) == ({FIRST, SECOND}, (2, 3), "faulty")
     assert seen[FIRST]["event_counts"] == {"xid_13": 1}
+    assert "reports no trouble" not in str(seen[THIRD]["reasons"])
 
 
 def test_a_gpu_that_nvidia_smi_cannot_reach_is_lost(view):

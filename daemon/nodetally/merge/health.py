@@ -76,7 +76,8 @@ def assess(
     card_state, is_recovering = _probation(card_state, causes[""], card, probe, fresh, settings)
     if is_recovering:
         causes[""].append(Cause("recovering"))
-    is_asked = card_state.asks_for_recovery
+    # No driver has vouched for a card that is missing.
+    is_asked = card_state.asks_for_recovery or card.presence in (Presence.GONE, Presence.NOT_LISTED)
     causes[""] += (latch_cause(faults, latch, is_asked) for latch in faults.of(key, LATCH))
     causes[""] += map(faults.cause, faults.of(key, EVENT))
     return Assessment(causes, fresh, card_state, fresh_until if fresh else math.inf)

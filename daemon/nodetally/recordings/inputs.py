@@ -91,6 +91,9 @@ def with_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
     recording = replace(recording, kernel_log=lines, untold=untold, time=recording.time or ends)
     if recording.kind == CAPTURE:
         return recording
+    if recording.time is None:
+        when = "the date: each time here is counted as if the log had ended just now"
+        recording = replace(recording, untold=(*recording.untold, when))
     return _with_cards_of_log(recording, log)
 
 
@@ -150,9 +153,11 @@ def _text(file: BinaryIO) -> str:
         raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB, unpacked")
     if not content.strip():
         raise ValueError("it is empty")
-    if b"\0" in content[:512]:
+    # A log may hold a few NULs from a crash. UTF-16 and archives are full of them.
+    if content[:512].count(0) > len(content[:512]) // 4:
         raise ValueError(f"it is not text in UTF-8; give {_KINDS}")
-    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    # What is copied from a web page or a mail has spaces that do not break.
+    return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\xa0", " ")
 
 
 def _capture(text: str) -> Recording:

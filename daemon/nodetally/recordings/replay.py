@@ -157,6 +157,7 @@ class _Replay:
             host_root=str(settings.host_root),
             sensors=settings.sensors,
             processes=settings.processes,
+            events=False,
             simulated=settings.demo,
         )
 
