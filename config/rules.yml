@@ -66,7 +66,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A port, a switch or a site check of {{ $labels.instance }} has a fault"
+          summary: "{{ $labels.instance }} has a fault of its network or a site check, or is off its baseline"
           runbook_url: docs/runbook.md#nodetallynodedegraded
 
       - alert: NodetallySiteCheckUnknown
@@ -185,6 +185,18 @@ groups:
         annotations:
           summary: "Heat is slowing {{ $labels.device }} on {{ $labels.instance }}"
           runbook_url: docs/runbook.md#nodetallythermalslowdown
+
+      # Heat and repeated faults have alerts of their own.
+      - alert: NodetallyDeviceDegraded
+        expr: |
+          nodetally_device_health{health="degraded"} == 1
+            and on (job, instance, device) device:nodetally_watched:info
+            unless on (job, instance, device) nodetally_device_reason{code=~"thermal_slowdown|repeat_faults"}
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.instance }} has been degraded for half an hour"
+          runbook_url: docs/runbook.md#nodetallydevicedegraded
 
       - alert: NodetallyMemoryHeldWhileIdle
         expr: |

@@ -11,7 +11,7 @@ from functools import partial
 from nodetally import __version__
 from nodetally.engine.assembly import attach_sources
 from nodetally.engine.engine import Engine
-from nodetally.engine.followers import feature_file
+from nodetally.engine.followers import downtime, feature_file
 from nodetally.engine.followers.systemd import feed_watchdog, report_status
 from nodetally.server.limits import Connections, LimitingLoop, claim_descriptors
 from nodetally.server.listener import Endpoint, listen
@@ -19,7 +19,7 @@ from nodetally.settings import Settings
 from nodetally.state.claim import Claim, claim_folder
 from nodetally.system import capabilities, credentials, logs, systemd
 from nodetally.system.clock import Clock
-from nodetally.system.threads import in_thread
+from nodetally.system.threads import DISK_SECONDS, in_thread
 
 # The longest that the import of the web libraries waits for the first scan of the host.
 _HEAD_START_SECONDS = 0.2
@@ -62,16 +62,19 @@ async def _run(settings: Settings, endpoint: Endpoint, claim: Claim) -> None:
         tasks.create_task(serve_http(engine, endpoint, stopping))
         url = f"{settings.scheme}://{endpoint.address}"
         _log.info("nodetally %s is listening on %s", __version__, url)
-        for name, job in _followers(engine).items():
+        for name, job in _followers(engine, claim).items():
             background.append(tasks.create_task(engine.supervise(name, job)))
         await stopping.wait()
         systemd.notify("STOPPING=1")
         for task in background:
             task.cancel()
+        with contextlib.suppress(OSError, TimeoutError):
+            await asyncio.wait_for(in_thread(claim.touch), DISK_SECONDS)
 
 
-def _followers(engine: Engine) -> dict[str, Callable[[], Awaitable[None]]]:
+def _followers(engine: Engine, claim: Claim) -> dict[str, Callable[[], Awaitable[None]]]:
     jobs: dict[str, Callable[[], Awaitable[None]]] = {}
+    jobs["keeping a heartbeat"] = partial(downtime.keep_time, claim, engine)
     if systemd.is_listening():
         jobs["reporting to systemd"] = partial(report_status, engine.store)
         if seconds := systemd.watchdog_seconds():

@@ -11,3 +11,10 @@ def timestamp(moment: datetime) -> str:
 def epoch_timestamp(seconds: float) -> str:
     """Likewise, for a stored time. That may lie beyond the year 9999, which no datetime holds."""
     return timestamp(datetime.fromtimestamp(seconds if 0 <= seconds < 2**37 else 2**37, UTC))
+
+
+def spoken(seconds: float) -> str:
+    """A length of time for people: `40 s`, `12 min` or `3 h 5 min`."""
+    hours, minutes = divmod(int(seconds) // 60, 60)
+    parts = [f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes)
+    return " ".join(parts) or f"{seconds:.2g} s"

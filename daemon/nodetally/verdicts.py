@@ -13,8 +13,10 @@ from nodetally.api.node import EXCLUDE_WARNING
 from nodetally.text import listed, printable
 
 # These withdraw a device for how its host is set up, and some pass at every boot. Probation
-# (`recovering`) is the device's own only if the fault before it was.
+# (`recovering`) is the device's own only if the fault before it was. One power or cooling event
+# can slow a whole row.
 NOT_OWN_FAULTS = (
+    *("crippled", "slow"),
     *("recovering", "expected", "driver_not_bound"),
     *("fabric_not_ready", "confidential_not_ready", "compute_prohibited"),
 )

@@ -297,3 +297,32 @@ def test_a_suspect_is_shown_as_unknown_and_a_trial_run_says_so(host, serve, visi
     expect(page.locator("#notices")).to_contain_text("It is being tested alone")
     expect(page.locator("#notices")).to_contain_text("Not enforced")
     photograph(page, "suspect")
+
+
+def test_a_slowdown_is_found_and_times_do_not_mislead(host, serve, visit):
+    hot, capped = host.add_nvidia(2, load=99, power_mw=630_000)
+    run_job(host, capped, 4711, [77])
+    hot.set(remap_pending=1)
+    first = serve(processes=True, slow_after="500ms")
+    first.until(lambda view: view.codes(hot) == ["remap_pending"])
+    first.stop()
+    daemon = serve(processes=True, slow_after="500ms", interval="50ms")
+    page = visit(daemon)
+    expect(page.locator(".notice")).to_contain_text("the daemon was down for <1 min of that")
+    expect(page.locator("#events")).to_contain_text("The daemon was not running for")
+
+    capped.set(throttle=0x4, clock1=1200, power_mw=349_000, power_limit_mw=350_000)
+    daemon.after_polls(20)
+    hot.announce(48)
+    since = daemon.until(lambda view: "xid_48" in view.codes(hot))[hot]["reasons"][0]["since"]
+
+    notice = page.locator(".notice").first
+    expect(notice.locator(".heading .since")).to_contain_text(plain(since))
+    expect(notice.locator(".reason", has_text="withdraws it")).to_contain_text("Xid 48")
+    expect(row(page, capped)).to_contain_text("Throttled: 1200 of 1980 MHz · power cap")
+    photograph(page, "slowdown")
+    page.locator("#search").fill("throttle 4711")
+    expect(page.locator("#events li")).to_contain_text("Throttled for at least")
+    # The entry is rewritten in its place, behind later events.
+    capped.set(throttle=0, clock1=1980)
+    expect(page.locator("#events li")).not_to_contain_text("at least")

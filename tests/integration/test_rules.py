@@ -42,7 +42,10 @@ CASES = {
     "Down": ({"up{}": 0}, {"up{}": 1}),
     "FatalXid": (
         {'device_reason{code="xid_79"}': 1, 'device_health{health="unhealthy"}': 1},
-        {'device_health{health="unhealthy"}': 0, 'device_health{health="degraded"}': 1},
+        {
+            'device_health{health="unhealthy"}': 0,
+            'device_health{health="degraded"}': "0+0x50 1+0x40",
+        },
     ),
     "RepeatFaults": (
         {'device_reason{code="repeat_faults"}': 1, "device_recent_faults{}": 3},
@@ -56,6 +59,10 @@ CASES = {
         },
     ),
     "ThermalSlowdown": ({'device_reason{code="thermal_slowdown"}': 1}, {"device_in_capacity{}": 0}),
+    "DeviceDegraded": (
+        {'device_health{health="degraded"}': 1},
+        {'device_health{health="degraded"}': "0+0x50 1+0x40"},
+    ),
     "MemoryHeldWhileIdle": (IDLE, {"device_utilization_ratio{}": 0.5}),
 }
 

@@ -25,6 +25,8 @@ _NVIDIA = dict(
     clock0=1980,
     clock1=1980,
     clock2=2619,
+    max_clock1=1980,
+    default_limit_mw=700_000,
     capability_major=9,
     max_width=16,
     generation=5,
@@ -47,6 +49,7 @@ _METAX = dict(
     power_mw=57_000,
     power_limit_mw=350_000,
     clock1=1600,
+    max_clock1=1600,
     clock2=1800,
     max_width=16,
 )

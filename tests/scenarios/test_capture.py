@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import subprocess
+import time
 from typing import NamedTuple
 
 import pytest
@@ -67,8 +68,6 @@ FAULTS = {
     "xid_119": lambda host, gpu, cli: xid(host, gpu, 119),
     "cordoned": lambda host, gpu, cli: cli("cordon", gpu.id),
     "version_mismatch": lambda host, gpu, cli: host.nvml.fail(18),
-}
-MORE_FAULTS = {
     "not_listed": lambda host, gpu, cli: gpu.unlist(),
     "passed_through": lambda host, gpu, cli: gpu.pass_through(),
     "read_failed": lambda host, gpu, cli: gpu.fail("none", "nvmlDeviceGetHandleByIndex_v2").fail(
@@ -85,6 +84,7 @@ MORE_FAULTS = {
     "compute_prohibited": lambda host, gpu, cli: gpu.set(compute_mode=2),
     "partitioned": lambda host, gpu, cli: gpu.split({0: "1g.10gb", 2: "3g.40gb"}),
     "pcie_fatal": pcie_error,
+    "crippled": lambda host, gpu, cli: gpu.set(throttle=0x88, clock1=86),
     "paused": lambda host, gpu, cli: cli("pause"),
     "driver_not_loaded": lambda host, gpu, cli: host.nvml.fail(9),
     "access_denied": lambda host, gpu, cli: host.nvml.fail(4),
@@ -93,20 +93,22 @@ MORE_FAULTS = {
 }
 
 
-@pytest.mark.parametrize("code", [*FAULTS, *(pytest.param(c, marks=long) for c in MORE_FAULTS)])
+@pytest.mark.parametrize(
+    "code", [c if c == "lost" else pytest.param(c, marks=long) for c in FAULTS]
+)
 def test_a_fault_replays_to_the_daemons_own_verdicts(host, serve, cli, captured, code):
     _, gpu, _ = host.add_nvidia(3, field91=18, field165=1)
     host.log("Linux version 6.8.0")
-    daemon = serve(grace=0)
+    daemon = serve(grace=0, slow_after="1s" if code == "crippled" else "1h")
     daemon.until(lambda view: view.verdict == "fine")
 
-    (FAULTS | MORE_FAULTS)[code](host, gpu, cli)
+    FAULTS[code](host, gpu, cli)
     daemon.until(lambda view: code in view.codes(gpu) and view.verdict != "unknown")
 
-    for flags in ((), ("--anonymous",)):
-        replayed = captured(*flags)
-        assert verdicts(replayed.view) == verdicts(daemon.view())
-        assert replayed.status == cli("check").exit_code
+    # What holds with other names and ids holds all the more without them.
+    replayed = captured("--anonymous")
+    assert verdicts(replayed.view) == verdicts(daemon.view())
+    assert replayed.status == cli("check").exit_code
     assert code in replayed.view.codes(gpu)
 
 
@@ -125,6 +127,7 @@ def test_each_vendors_devices_replay_with_all_their_readings(host, show, capture
     assert without_times[0] == without_times[1]
 
 
+@long
 def test_ports_checks_settings_and_a_mask_bear_on_the_replay(host, serve, cli, captured):
     first, second, excluded = host.add_nvidia(3)
     port = Port(host, "mlx5_0")
@@ -143,6 +146,59 @@ def test_ports_checks_settings_and_a_mask_bear_on_the_replay(host, serve, cli, c
     assert (view.offered, view.codes(first)) == ({second.id}, ["masked"])
 
 
+@long
+def test_a_saved_log_brings_back_no_fault_that_was_cleared(host, serve, cli, captured):
+    (gpu,) = host.add_nvidia()
+    host.log("Linux version 6.8.0")
+    daemon = serve()
+    daemon.until(lambda view: view.verdict == "fine")
+    line = f"NVRM: Xid (PCI:{gpu.id[:-2]}): 119, pid=7, name=python, Timeout"
+    (log := host.folder / "dmesg").write_text(f"[{time.monotonic():.6f}] {line}")
+    host.log(line)
+    daemon.until(lambda view: view.verdict == "faulty")
+    cli("clear", gpu.id)
+
+    captured(kernel_log=False)
+
+    assert cli("replay", host.folder / "host.json.gz", "--dmesg", log).exit_code == 0
+
+
+@long
+def test_it_says_what_it_could_not_get(host, serve, captured):
+    (gpu,) = host.add_nvidia()
+    daemon = serve(recovery_polls=1000)
+    daemon.settled()
+    gpu.fail(15)
+    daemon.until(lambda view: view.verdict == "faulty")
+    gpu.repair()
+    daemon.until(lambda view: view.codes(gpu) == ["recovering"])
+    assert "on probation" in str(captured().view.data["recording"]["cannot_tell"])
+
+    daemon.stop()
+    host.nvml.fail("hang")
+    untold = captured(deadline="300ms").view.data["recording"]["cannot_tell"]
+    assert "its library had not opened in time" in str(untold)
+
+
+@long
+def test_anonymous_leaves_no_other_name_of_the_host_and_no_line_that_it_cannot_read(
+    host, serve, captured
+):
+    (gpu,) = host.add_nvidia()
+    host.write("proc/sys/kernel/hostname", "zebra")
+    host.log(f"nvidia {gpu.id}: secretjob[1234] context reset due to GPU hang")
+    (config := host.folder / "config.toml").write_text(
+        'node = "n1"\n[checks.a]\ncommand = ["echo", "on zebra"]\n'
+        '[checks.b]\ncommand = ["/home/alice/check"]'
+    )
+    env = {"NODETALLY_CONFIG": str(config)}
+    serve(env=env).until(lambda view: all(c["message"] for c in view.data["checks"]))
+
+    text = captured("--anonymous", env=env).text
+
+    assert [word for word in ("zebra", "secretjob", "alice") if word in text] == []
+
+
 def test_with_no_daemon_a_hang_and_a_crash_are_written_down(host, captured):
     good, hung, crashing = host.add_nvidia(3)
     hung.fail("hang", "nvmlDeviceGetUtilizationRates")
@@ -158,6 +214,7 @@ def test_with_no_daemon_a_hang_and_a_crash_are_written_down(host, captured):
     assert not (host.state_dir / "state.json").exists()
 
 
+@long
 def test_it_records_what_happens_until_it_is_interrupted(host, cli):
     gpu, other, gone = host.add_nvidia(3)
     host.log("Linux version 6.8.0")
@@ -255,6 +312,7 @@ def test_anonymous_replaces_each_name_the_same_way_throughout(host, serve, cli, 
     assert device["processes"][0]["user"].startswith("user-")
 
 
+@long
 @pytest.mark.parametrize("name", ["nvidia", "NVRM", "GPU", "18"])
 def test_a_host_or_a_process_named_like_our_own_words_changes_no_verdict(host, captured, name):
     gpu, good = host.add_nvidia(2, processes="7:1024", used=GIB)

@@ -45,6 +45,7 @@ def test_the_driver_alone_gives_count_type_and_readings(host, show):
         "power_watts": 57.001,
         "power_limit_watts": 350.0,
         "clock_hertz": 1_600_000_000,
+        "clock_max_hertz": 1_600_000_000,
         "memory_clock_hertz": 1_800_000_000,
         "ecc_corrected_errors": 3,
         "ecc_uncorrected_errors": 0,

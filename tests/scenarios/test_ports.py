@@ -112,7 +112,7 @@ def test_a_scan_that_blocks_from_the_start_says_so_until_it_ends(host, serve):
 
     assert warning.endswith("sys/class/infiniband blocks")
     up = {s.labels["source"]: s.value for s in daemon.samples() if s.name == "nodetally_source_up"}
-    assert up == {"host scan": 1, "network ports": 0, "operators' marks": 1, "Slurm's drain": 1}
+    assert (up.pop("network ports"), up["host scan"], {*up.values()}) == (0, 1, {1})
     with state.open("w") as blocked:
         port.up()
         blocked.write("4: ACTIVE\n")

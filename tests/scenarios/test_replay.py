@@ -114,6 +114,9 @@ def test_a_file_as_people_save_it_gives_the_same_answer(view, clean):
         ("Mar  3 09:15:00 gpu-17 kernel: [91822.550107] ", None),
         ("2026-03-03T09:15:00+0000 gpu-17 kernel: ", "2026-03-03T09:15:00"),
         ("[91822.550107] gpu-17 kernel: ", None),
+        ("[91822.550107 <    0.000120>] ", None),
+        ("1772529300.550107 gpu-17 kernel: ", None),
+        ("мар. 03 09:15:00 gpu-17 kernel: ", None),
         ("", None),
     ],
 )
@@ -133,14 +136,46 @@ def test_each_format_of_the_kernel_log_is_read(view, start, time):
         f"Mar 03 09:15:00 gpu-17 kernel: {XID}\n-- Boot 0f3a --\nMar 03 09:20:00 gpu-17 kernel: x",
         f"[5.000000] {XID}\n[0.000000] Linux version 6.8.0",
         f"[5.000000] {XID}\n[9.000000] NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
+        f"Mar 03 09:15:00 gpu-17 kernel: [900.0] {XID}\nMar 03 09:20:00 gpu-17 kernel: [12.0] x",
         f"[5.000000] {XID.replace('119', '31')}",
     ],
-    ids=["-r", "--decode", "a program", "journal", "reboot", "reload", "a job's own error"],
+    ids=[
+        "-r",
+        "--decode",
+        "a program",
+        "journal",
+        "reboot",
+        "reload",
+        "grepped",
+        "a job's own error",
+    ],
 )
 def test_a_log_with_no_standing_fault_cannot_tell(replay, log):
     done = replay(log)
 
     assert (done.exit_code, "Verdict: unknown" in done.stdout) == (3, True)
+
+
+def test_a_log_with_its_newest_line_first_is_turned_round(view):
+    assert view("\n".join(reversed(DMESG.splitlines()))).codes(THIRD)[0] == "xid_79"
+
+
+def test_a_grave_line_that_is_no_vendors_or_names_no_card_is_not_lost(view):
+    pcie = (
+        f"[5.0] nvidia {FIRST}: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Inaccessible"
+    )
+    uvm = "[5.0] NVRM: uvm encountered global fatal error 0x60, requiring os reboot to recover."
+
+    assert view(pcie).codes(FIRST)[0] == "pcie_fatal"
+    assert "uvm encountered" in str(view(uvm).data["recording"]["cannot_tell"])
+
+
+def test_of_several_runs_of_nvidia_smi_the_last_counts_also_if_it_failed(view, replay):
+    lost = "$ nvidia-smi -q\nUnable to determine the device handle for GPU{}: Unknown Error\n"
+
+    assert view(TEXT + lost.format(SECOND)).codes(SECOND) == ["lost"]
+    assert view(f"{lost.format(THIRD)}$ nvidia-smi -q\n{TEXT}").gpus == (2, 2)
+    assert "a later nvidia-smi" in replay(f"{TEXT}$ x\nFailed to initialize NVML: Unknown").stderr
 
 
 def test_a_message_of_several_lines_is_read_as_one(view):
@@ -215,7 +250,8 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(replay, cause):
 
 
 def test_a_wrong_file_for_the_log_is_named(replay):
-    assert "log: it is not a kernel log" in replay(XML, dmesg=TEXT).stderr
+    for other in (TEXT, "2026-03-03T09:15:00Z INFO starting training"):
+        assert "log: it is not a kernel log" in replay(XML, dmesg=other).stderr
 
 
 def test_nothing_in_a_capture_is_run_loaded_or_written_outside(replay, tmp_path, monkeypatch):

@@ -85,3 +85,27 @@ def test_a_group_that_may_write_to_the_state_folder_gets_the_lock_files(host, se
 
     locks = [(host.state_dir / name).stat() for name in (".daemon", ".worker-nvidia-0")]
     assert {(lock.st_gid, lock.st_mode & 0o060) for lock in locks} == {(group, 0o060)}
+
+
+def test_no_fault_of_this_release_becomes_graver_under_the_last(host, serve, released):
+    braked, capped, _ = host.add_nvidia(3, load=99, power_mw=630_000)
+    port = Port(host, "mlx5_0")
+    port.set(**{"counters/symbol_error": 0})
+    host.write("proc/70/comm", "nv-fabricmanage")
+    host.log(f"mlx5_core {port.address}: device's health compromised - reached miss count")
+    (config := host.folder / "config.toml").write_text('[baseline]\nports."Ethernet 1 Gb/s" = 1')
+    daemon = serve(env={"NODETALLY_CONFIG": str(config)}, slow_after="300ms")
+    daemon.after_polls(20)
+    braked.set(throttle=0x88, clock1=86)
+    capped.set(throttle=0x4, clock1=1200, power_limit_mw=350_000, power_mw=349_000)
+    port.set(**{"counters/symbol_error": 999})
+    (host.root / "proc/70/comm").unlink()
+    daemon.until(lambda view: len(view.data["reasons"]) == 4 and view.codes(capped) == ["slow"])
+    daemon.until(lambda view: "crippled" in view.codes(braked))
+    daemon.stop()
+
+    old = serve(env=released)
+    view = old.after_polls(1)
+
+    assert (view.gpus, view.data["health"], view.data["warnings"]) == ((3, 3), "healthy", [])
+    assert "throttled" in {event["state"] for event in old.events()}

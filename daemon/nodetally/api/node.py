@@ -92,6 +92,8 @@ class Reason:
     subject: str | None = None
     # Lines for a shell that carry the remedy out. Pasting all of them does no harm.
     commands: tuple[str, ...] = ()
+    # What this reason alone costs, such as `degraded`; empty from an earlier release.
+    effect: str = ""
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,8 @@ class Device:
     pods: tuple[Pod, ...] = ()
     # That of the image in an NVIDIA card's own store of data, which a vendor's ticket asks for.
     inforom_version: str | None = None
+    # For how long each of `throttle_reasons` has held since the daemon started, `idle` aside.
+    throttled_seconds: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_identified(self) -> bool:

@@ -1,6 +1,6 @@
 """What the kernel log, the network ports and the site checks report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodetally_probes.api.report import OpenEnum
 
@@ -51,6 +51,8 @@ class Port:
     rate_bits_per_second: int | None = None
     # How often it has gone down and come back since the daemon started.
     flaps: int = 0
+    # The adapter's own totals, by the kernel's names for them.
+    errors: dict[str, int] = field(default_factory=dict, hash=False)
 
     @property
     def is_active(self) -> bool:

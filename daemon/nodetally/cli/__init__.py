@@ -23,6 +23,7 @@ _COMMANDS = {
     "fit": ("scheduling", "Ask"),
     "doctor": ("doctor", "Ask"),
     "fleet": ("fleet", "Ask"),
+    "baseline": ("baseline", "Ask"),
     "capture": ("recording", "Ask"),
     "replay": ("recording", "Ask"),
     **dict.fromkeys(("cordon", "uncordon", "clear", "pause", "resume"), ("marking", "Operate")),

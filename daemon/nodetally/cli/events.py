@@ -25,6 +25,10 @@ def events(
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help="A duration such as `2h`, or a time.")
     ] = None,
+    job: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Only what befell this job's or this pod's devices."),
+    ] = None,
     as_json: Json = False,
     url: Url = None,
 ) -> None:
@@ -33,13 +37,15 @@ def events(
     node, everything = read_history(reader)
     if node is None and device is not None:
         node = reader.look()
-    chosen = tuple(select(everything, node, device, since, datetime.now(UTC)))
+    chosen = tuple(select(everything, node, device, since, datetime.now(UTC), job))
     if as_json:
         print(wire.dump(Events(chosen, reader.settings.demo), indent=2).decode())
     elif chosen:
         from nodetally.cli import details, tables
 
         tables.console().print(details.history(chosen))
+    elif job is not None and not reader.settings.processes:
+        say("no events; jobs are named in the history only with `processes = true`")
     else:
         say("no events")
 

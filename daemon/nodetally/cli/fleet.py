@@ -17,6 +17,7 @@ from nodetally.outputs.fit import Demand
 from nodetally.outputs.fleet import METRICS, Fleet, Series, survey
 from nodetally.settings import Loaded
 from nodetally.system.credentials import client_context, client_token
+from nodetally.text import listed
 
 _TIMEOUT_SECONDS = 30
 _SERIES = f'{{__name__=~"nodetally_({"|".join(METRICS)})"}}'
@@ -43,7 +44,7 @@ def fleet(
     prometheus_token_file: Annotated[Path | None, typer.Option(help="Its bearer token.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Show the fleet's totals, what is out and why, and which nodes fit a job."""
+    """Show the fleet's totals, what is out or degraded and why, and which nodes fit a job."""
     wanted = count or types or vendor or memory or resource != "GPU"
     demand = Demand.parse(count or "1", resource, types or (), vendor, memory) if wanted else None
     for note in demand.notes if demand else ():
@@ -98,8 +99,14 @@ def _print(result: Fleet) -> None:
 
     totals = [[t.vendor, t.type, t.capacity, t.allocatable] for t in result.totals]
     section(f"Devices of {result.nodes} node(s)", "VENDOR TYPE CAPACITY> ALLOCATABLE>", totals)
-    out = [[o.node, o.device, o.health, ", ".join(o.reasons)] for o in result.out]
-    section("Devices that are out", "NODE DEVICE HEALTH REASONS", out)
+    for title, troubles in (("Devices that are out", result.out), ("Degraded", result.degraded)):
+        rows = [
+            [t.node, t.device, t.health, ", ".join(t.reasons) + f": {t.note}" * bool(t.note)]
+            for t in troubles
+        ]
+        section(title, "NODE DEVICE HEALTH REASONS", rows)
+    drivers = [[d.vendor, d.version, len(d.nodes), listed(d.nodes)] for d in result.drivers]
+    section("Drivers", "VENDOR VERSION NODES> NAMES", drivers)
     section("Nodes down or stale", "NODE STATE", [[s.node, s.state] for s in result.down_or_stale])
     if result.fits is not None:
         fits = [[c.node, c.instance, " ".join(c.devices)] for c in result.fits]

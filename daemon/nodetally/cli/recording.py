@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import socket
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -21,9 +22,11 @@ from nodetally.outputs.ticket import events_counted
 from nodetally.recordings import capture as capturing
 from nodetally.recordings import inputs, summary
 from nodetally.recordings import replay as replaying
+from nodetally.recordings.added_log import with_log
 from nodetally.recordings.anonymous import anonymous as made_anonymous
 from nodetally.recordings.recording import Recording, packed
 from nodetally.settings import Loaded
+from nodetally_probes.linux.sysfs import read_text
 
 _LONGEST_SECONDS = 3600
 
@@ -50,10 +53,11 @@ def capture(
     _write(output, b"", "ab")
     recording = asyncio.run(capturing.capture(reader.settings, os.environ, length))
     with contextlib.suppress(CannotTellError, RefusedError):
-        recording = (
-            capturing.with_daemon(recording, reader.ask()) if reader.asks_daemon else recording
-        )
-    recording = made_anonymous(recording) if anonymous else recording
+        if reader.asks_daemon:
+            recording = capturing.with_daemon(recording, reader.ask(), reader.settings)
+    if anonymous:
+        kernels = read_text(reader.settings.host_root / "proc/sys/kernel/hostname") or ""
+        recording = made_anonymous(recording, (kernels, socket.gethostname()))
     recording = replace(recording, summary=summary.summary(recording))
     _write(output, content := packed(recording), "wb")
     for item in recording.untold:
@@ -93,7 +97,7 @@ def replay(
         recording = inputs.read_recording(file)
     if dmesg:
         with _blaming(dmesg):
-            recording = inputs.with_log(recording, inputs.read_log(dmesg))
+            recording = with_log(recording, inputs.read_log(dmesg))
     flagged = {keys[0] for keys, origin in loaded.origins.items() if origin.startswith("--")}
     overrides = {
         name: value for name, value in loaded.settings.shareable().items() if name in flagged

@@ -55,7 +55,7 @@ def overview(node: Node) -> Group:
 
 def devices(some: Iterable[Device]) -> Table:
     """One row for each."""
-    headings = "DEVICE VENDOR TYPE HEALTH OFFERED MEMORY> LOAD> TEMP> POWER>"
+    headings = "DEVICE VENDOR TYPE HEALTH OFFERED MEMORY> LOAD> TEMP> POWER> CLOCK> THROTTLE"
     return table(headings, map(_device_row, some))
 
 
@@ -127,7 +127,7 @@ def _device_row(device: Device) -> list[object]:
         value = device.readings.get(name)
         return None if value is None else form.format(value)
 
-    used = device.readings.get("memory_used_bytes")
+    used, clock = device.readings.get("memory_used_bytes"), device.readings.get("clock_hertz")
     memory = device.memory_bytes and f"{device.memory_bytes / 2**30:.0f}G"
     return [
         device.id,
@@ -139,6 +139,8 @@ def _device_row(device: Device) -> list[object]:
         reading("utilization_ratio", "{:.0%}"),
         reading("temperature_celsius", "{:.0f}C"),
         reading("power_watts", "{:.0f}W"),
+        clock and f"{clock / 1e6:.0f}MHz",
+        ",".join(device.throttle_reasons or ()) or None,
     ]
 
 

@@ -80,10 +80,17 @@ class Client:
         return devices if all(device.why for device in devices) else self.node().devices
 
     def events(
-        self, limit: int | None = None, *, device: str | None = None, since: str | None = None
+        self,
+        limit: int | None = None,
+        *,
+        device: str | None = None,
+        since: str | None = None,
+        job: str | None = None,
     ) -> tuple[Event, ...]:
         """The last changes of state, oldest first. `since` is a time, or a duration: `"2h"`."""
-        return self._ask("/v1/events", Events, limit=limit, device=device, since=since).events
+        return self._ask(
+            "/v1/events", Events, limit=limit, device=device, since=since, job=job
+        ).events
 
     def fit(
         self,

@@ -17,6 +17,7 @@ from nodetally.sources.kernel_log.source import KernelLogSource
 from nodetally.sources.marks import MarkSource
 from nodetally.sources.polled import Polled
 from nodetally.sources.ports import PortScanner
+from nodetally.sources.services import ServiceWatch
 from nodetally.sources.slurm import read_unclean
 from nodetally.sources.source import Publish, Source
 from nodetally.sources.workers.source import Surroundings, VendorSource
@@ -46,10 +47,14 @@ def attach_sources(
     if settings.kernel_log and not settings.demo:
         engine.attach("kernel log", partial(KernelLogSource, settings, clock, host.scanned))
     if not settings.demo:
-        ports = PortScanner(settings, clock)
+        ports = PortScanner(settings, clock, lambda: engine.state.ports)
         _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
         file = settings.unclean_file
         _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_unclean, file))
+        for name, vendor in all_vendors().items():
+            if service := vendor.quirks.service:
+                watch = ServiceWatch(settings.host_root, service, partial(_has_cards, engine, name))
+                _poll_findings(engine, service.unit, f"looking for {service.unit}", watch.look)
     # Without the extra `kubernetes`, pods are named from their processes alone.
     if settings.processes and not settings.demo and find_spec("grpc"):
         socket = settings.pod_resources_socket or settings.host_root / pods.SOCKET
@@ -59,6 +64,10 @@ def attach_sources(
         engine.attach(f"check {name}", partial(CheckSource, name, check, clock))
     for name, trouble in broken_plugins().items():
         engine.warn(f"plug-in {name}", trouble)
+
+
+def _has_cards(engine: Engine, vendor: str) -> bool:
+    return any(card.vendor == vendor for card in engine.state.cards)
 
 
 def _poll_findings(engine: Engine, name: str, what: str, read: Callable[[], Findings]) -> None:
@@ -82,7 +91,7 @@ def _poll(engine: Engine, name: str, what: str, read: Callable[[], object]) -> N
 
 async def look_once(settings: Settings, environ: Mapping[str, str]) -> Node | None:
     """The node after one poll of every source; None if the host cannot be scanned."""
-    engine = Engine(settings, environ, Clock(), is_owner=False)
+    engine = Engine(settings, environ, Clock(), is_owner=False, is_one_look=True)
     attach_sources(engine, resident=False)
     await engine.poll()
     return engine.store.node()

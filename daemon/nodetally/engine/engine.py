@@ -24,6 +24,7 @@ from nodetally.facts.vendors import VendorReport
 from nodetally.merge.inputs import Inputs, Snapshot
 from nodetally.merge.snapshot import merge
 from nodetally.record.changes import record_changes
+from nodetally.record.slowdowns import Slowdowns
 from nodetally.record.usage import Accounts, account
 from nodetally.settings import Settings
 from nodetally.sources.source import Publish, Source
@@ -53,6 +54,7 @@ class Engine:
         clock: Clock,
         *,
         is_owner: bool,
+        is_one_look: bool = False,
         on_event: Callable[[Event], None] = lambda event: None,
     ) -> None:
         """Only the owner of the state folder writes to it."""
@@ -61,7 +63,7 @@ class Engine:
         self.calendar = Calendar(clock, _CLOCK_STEP_INTERVALS * settings.interval)
         self.is_owner = is_owner
         self.store = NodeStore(clock, self._merge)
-        self._environ = environ
+        self._environ, self._is_one_look = environ, is_one_look
         self._on_event = on_event
         self._state = Persisted(settings.state_folder / "state.json", State(), owner=is_owner)
         self._history = Persisted(settings.state_folder / "events.json", History(), owner=is_owner)
@@ -74,6 +76,7 @@ class Engine:
         self._warnings: dict[str, str] = {}
         self._snapshot: Snapshot | None = None
         self._accounts: Accounts = {}
+        self._slowdowns = Slowdowns()
         self._merged_at = clock.now()
         self._ready_at = math.inf
         self._polled_at = clock.now()
@@ -84,6 +87,11 @@ class Engine:
     def host(self) -> HostFacts | None:
         """None until the host has been scanned."""
         return self._latest(HostFacts)
+
+    @property
+    def state(self) -> State:
+        """What is remembered. It is replaced and never changed, so any thread may read it."""
+        return self._state.record
 
     def attach(self, name: str, make: Callable[[Publish], _S]) -> _S:
         """Add a source. A vendor's has the vendor's name."""
@@ -135,6 +143,12 @@ class Engine:
         if self._warnings.get(topic, "") != (warning or ""):
             self._warnings[topic] = warning or ""
             self._merge()
+
+    def record(self, event: Event) -> None:
+        """Add an event that no merge can find."""
+        self._history.update(extended(self._history.record, [event]))
+        self._on_event(event)
+        self._merge()
 
     async def take_over(self) -> None:
         """Become the state folder's owner, and keep what the last one stored."""
@@ -211,6 +225,7 @@ class Engine:
             ports=self._latest(PortScan),
             assignments=self._latest(Assignments) or Assignments(),
             checks=self._facts[CheckResult],
+            is_one_look=self._is_one_look,
         )
 
     def _publish(self, inputs: Inputs) -> None:
@@ -224,9 +239,10 @@ class Engine:
         self._accounts, node = account(self._accounts, earlier, after.node, seconds, inputs.now)
         self._snapshot, self._merged_at = after, inputs.now
         self._state.update(after.state)
-        if happened:
-            self._history.update(extended(history, happened))
-            for event in happened:
+        revisions = list(self._slowdowns.follow(after, inputs))
+        if happened or revisions:
+            self._history.update(extended(history, [*happened, *(r.event for r in revisions)]))
+            for event in (*happened, *(r.event for r in revisions if r.is_news)):
                 self._on_event(event)
         starting = any(probe.state is ProbeState.STARTING for probe in after.node.probes)
         if not starting and inputs.kernel_log.state is not LogState.STARTING:

@@ -16,9 +16,14 @@ class SeenPort(NamedTuple):
     flaps: Flaps = Flaps()
     # Whether it has been watched for so long that no flaps mean that it is calm.
     is_long_watched: bool = True
+    # What is wrong with its error counters, and with its adapter's PCIe link. None is not known.
+    errors: str | None = None
+    pcie: str | None = None
 
 
 class PortScan(NamedTuple):
     """Every port."""
 
     ports: tuple[SeenPort, ...]
+    # The addresses of known adapters that are out of our sight only because a pod has them.
+    lent: frozenset[str] = frozenset()

@@ -65,6 +65,7 @@ class KnownPort:
     pci_address: str | None = None
     # The highest that it has had.
     rate_bits_per_second: int | None = None
+    link_layer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Recorded:
     driver_version: str | None = None
     # The node has been rebooted since the card last gave its name, so another may be in its slot.
     is_unconfirmed: bool = False
+    power_limit_watts: float | None = None
 
 
 @dataclass(frozen=True)

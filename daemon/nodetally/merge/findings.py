@@ -8,11 +8,9 @@ from nodetally.api import Occupancy
 from nodetally.facts.faults import Fault, Findings
 from nodetally.merge.cards import Card
 from nodetally.merge.occupancy import holds_much, occupancy_of
-from nodetally.rules.faults import LEFTOVER_SECONDS
+from nodetally.rules.faults import LEFTOVER_SECONDS, is_link_resting
 from nodetally_probes.api import Condition, DeviceReport, Finding, Vendor
 
-# An idle card lowers its PCIe generation, so only a card that is this busy is judged by it.
-_BUSY_RATIO = 0.75
 # New cards have set this flag with no error behind it, so only one of the others makes it grave.
 _UNREPAIRABLE = Finding.MEMORY_UNREPAIRABLE
 _MEMORY_ERRORS = (
@@ -31,8 +29,8 @@ class Evidence(NamedTuple):
 class Siblings(NamedTuple):
     """What a vendor's cards say about each other's links."""
 
-    # For each product of which several cards have answered, the most links that one has up.
-    most_links_up: Mapping[str | None, int]
+    # By product, how many links each card that has answered has up.
+    links_up: Mapping[str | None, Sequence[int]]
     # Once a card is split, the others report their links to it as down.
     links_are_cut: bool
     # Whether every card has had its turn to answer.
@@ -48,7 +46,7 @@ def siblings_among(cards: Sequence[Card], vendor: Vendor, complete: bool) -> Sib
             counts.setdefault(report.identity.product, []).append(up)
     split = any(card.answer and card.description.partitions is not None for card in cards)
     return Siblings(
-        {product: max(ups) for product, ups in counts.items() if len(ups) > 1},
+        counts,
         split and vendor.quirks.splitting_cuts_links,
         complete,
     )
@@ -72,14 +70,13 @@ def _examine(report: DeviceReport, leftover: bool | None) -> Evidence:
 def _from_readings(readings: Mapping[str, float]) -> Iterator[tuple[Finding, bool | None, str]]:
     """Each finding, whether it is present (None where the readings cannot tell), and a detail."""
     width, allowed = readings.get("pcie_link_width"), readings.get("pcie_link_width_max")
-    narrow = width < allowed if width and allowed else None
-    yield Finding.PCIE_NARROW, narrow, f"x{width} of x{allowed}"
+    narrow, is_resting = width < allowed if width and allowed else None, is_link_resting(readings)
+    yield Finding.PCIE_NARROW, None if narrow and is_resting else narrow, f"x{width} of x{allowed}"
 
     now, best = readings.get("pcie_link_generation"), readings.get("pcie_link_generation_max")
     # Without the allowed width the slot is not known, as in a guest, and nor is its generation.
     slow = now < best if now and best and allowed else None
-    busy = (readings.get("utilization_ratio") or 0) >= _BUSY_RATIO
-    yield Finding.PCIE_SLOW, None if slow and not busy else slow, f"generation {now} of {best}"
+    yield Finding.PCIE_SLOW, None if is_resting else slow, f"generation {now} of {best}"
 
     errors = readings.get("ecc_uncorrected_errors")
     yield Finding.ECC_UNCORRECTED, None if errors is None else errors > 0, ""
@@ -96,13 +93,21 @@ def _is_left_over(
 def _links_down(report: DeviceReport, most_seen: int, siblings: Siblings) -> Iterator[str]:
     if (up := report.readings.get("links_up")) is None:
         return
-    if report.idle_links:
-        # Some models leave links unused on every card. A card alone may have none wired at all.
-        most = siblings.most_links_up.get(report.identity.product)
-        if (siblings.complete and up > 0) if most is None else up < most:
-            yield f"link {', '.join(map(str, report.idle_links))}"
+    if report.idle_links and _has_too_few_links(report, up, siblings):
+        yield f"link {', '.join(map(str, report.idle_links))}"
     if up < most_seen:
         yield f"{up} of {most_seen} are up"
+
+
+def _has_too_few_links(report: DeviceReport, up: int, siblings: Siblings) -> bool:
+    """Some models leave links unused on every card, so a card is judged by its siblings."""
+    counts = siblings.links_up.get(report.identity.product, ())
+    if report.links_may_differ:
+        return siblings.complete and 2 * sum(count > up for count in counts) > len(counts)
+    if len(counts) > 1:
+        return up < max(counts)
+    # A card alone may have none wired at all, and an H800 has only 8 of its 18.
+    return siblings.complete and up > len(report.idle_links or ())
 
 
 def _has_memory_errors(faults: Iterable[Fault]) -> bool:

@@ -2,15 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from nodetally import rules
 from nodetally.api import Occupancy, ProbeStatus
 from nodetally.facts.faults import EVENT, FAILURE, LATCH, READING, Fault, Findings
+from nodetally.facts.pace import Pace
 from nodetally.facts.vendors import NEVER, Answer
 from nodetally.flaps import Flaps
+from nodetally.merge import pace
 from nodetally.merge.cards import Card, Presence
 from nodetally.merge.evidence import asks_for_recovery, latch_cause, weigh
 from nodetally.merge.faults import Faults
@@ -43,6 +45,7 @@ def assess(
     faults: Faults,
     most_links_up: int,
     siblings: Siblings,
+    peers: Iterable[pace.Sample],
     inputs: Inputs,
 ) -> Assessment:
     """Review a card's faults by its answer, gather its causes, and move its probation along."""
@@ -53,12 +56,15 @@ def assess(
     causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh))})
     found: Sequence[Fault] = ()
     if answer and fresh:
-        is_new, card_state = (
-            answer.read_at != card_state.read_at,
-            _after_reading(card_state, answer),
-        )
+        is_new, standing = answer.read_at != card_state.read_at, faults.of(key, READING)
+        own_pace = pace.with_standing(card_state.pace, standing, inputs.now)
+        if is_new and not answer.failed:
+            own_pace = pace.after_reading(own_pace, answer, [*peers], card_state.read_at, inputs)
+        card_state = _after_reading(card_state, answer, own_pace)
         leftover_for = {part: answer.read_at - at for part, at in card_state.leftover_since.items()}
         findings = findings_of(answer.report, most_links_up, leftover_for, siblings, faults.of(key))
+        if not answer.failed:
+            findings = pace.with_pace(findings, own_pace, standing, inputs)
         if not answer.suspected:
             card_state = _review(faults, key, answer, findings, card_state, is_new)
             found = findings.found
@@ -77,7 +83,7 @@ def assess(
     if is_recovering:
         causes[""].append(Cause("recovering"))
     # No driver has vouched for a card that is missing.
-    is_asked = card_state.asks_for_recovery or card.presence in (Presence.GONE, Presence.NOT_LISTED)
+    is_asked = card.presence in (Presence.GONE, Presence.NOT_LISTED) or card_state.asks_for_recovery
     causes[""] += (latch_cause(faults, latch, is_asked) for latch in faults.of(key, LATCH))
     causes[""] += map(faults.cause, faults.of(key, EVENT))
     return Assessment(causes, fresh, card_state, fresh_until if fresh else math.inf)
@@ -135,7 +141,7 @@ def _suspicion(fault: Fault) -> Cause:
     return Cause(fault.code, fault.detail, rule=rule)
 
 
-def _after_reading(card_state: CardState, answer: Answer) -> CardState:
+def _after_reading(card_state: CardState, answer: Answer, own_pace: Pace) -> CardState:
     report = answer.report
     reads = card_state.reads + (answer.read_at != card_state.read_at and not answer.suspected)
     if Condition(Finding.ASLEEP) in report.conditions:
@@ -146,6 +152,7 @@ def _after_reading(card_state: CardState, answer: Answer) -> CardState:
         listed=True,
         reads=reads,
         read_at=answer.read_at,
+        pace=own_pace,
         was_unreadable=answer.failed if is_named else card_state.was_unreadable,
         leftover_since={
             part: card_state.leftover_since.get(part, answer.read_at)

@@ -10,6 +10,7 @@ from nodetally.facts.faults import Findings
 from nodetally.facts.host import HostFacts
 from nodetally.facts.kernel_log import LogEntry
 from nodetally.facts.marks import Marks
+from nodetally.facts.pace import Pace
 from nodetally.facts.pods import Assignments
 from nodetally.facts.ports import PortScan
 from nodetally.facts.stored import State
@@ -48,6 +49,8 @@ class Inputs:
     assignments: Assignments = field(default_factory=Assignments)
     # By the name of the check's source.
     checks: Mapping[str, CheckResult] = field(default_factory=dict)
+    # No second reading will come, as for a command that asks no daemon, so the first counts as two.
+    is_one_look: bool = False
 
 
 class EventCount(NamedTuple):
@@ -95,6 +98,7 @@ class CardState:
     asks_for_recovery: bool | None = False
     # When memory was first found left over, by partition; the whole card is under None.
     leftover_since: Mapping[str | None, float] = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass(frozen=True)

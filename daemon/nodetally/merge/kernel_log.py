@@ -55,6 +55,8 @@ def _targets(entry: LogEntry, state: State, inputs: Inputs) -> Iterator[tuple[st
     host, wanted = inputs.host, entry.signal.address
     if wanted is None:
         yield NODE, set()
+    if entry.signal.of_node:
+        return
     known = {
         card.pci_address: card
         for card in state.cards
@@ -79,7 +81,8 @@ def _is_cured(entry: LogEntry, is_known: bool, fault: Fault) -> bool:
     """Whether a line cures a fault. Lines come in order, but a library's latch may be newer."""
     is_older = fault.detail or not entry.is_backlog or (fault.since or "") <= entry.time
     is_announced = fault.source == EVENT or (fault.source == LATCH and is_older and not is_known)
-    return bool(is_announced) and fault.code.startswith(entry.signal.cures)
+    is_its = entry.signal.part in ("", fault.part)
+    return bool(is_announced) and is_its and fault.code.startswith(entry.signal.cures)
 
 
 def _is_cleared(entry: LogEntry, names: set[str], inputs: Inputs) -> bool:
@@ -99,7 +102,8 @@ def _lasts(entry: LogEntry, inputs: Inputs) -> bool:
 
 
 def _latch(entry: LogEntry, key: str, first_ran: str) -> Fault:
-    latch = Fault(entry.signal.code, entry.line, "", key, LATCH, entry.time, announced_at=entry.at)
+    code, part = entry.signal.code, entry.signal.part
+    latch = Fault(code, entry.line, part, key, LATCH, entry.time, announced_at=entry.at)
     if entry.signal.kind is Kind.FATAL:
         latch = replace(latch, effect="unhealthy")
     elif entry.signal.retried and entry.is_backlog:

@@ -1,24 +1,30 @@
 """The node's own faults: what its ports, its site checks and its other sources have found."""
 
+from collections.abc import Mapping
+
 from nodetally.api import CheckResult, CheckState
 from nodetally.facts.faults import EVENT, LATCH, NODE, Fault, Findings
 from nodetally.merge.faults import Faults
 from nodetally.merge.inputs import Inputs
-from nodetally.merge.ports import PORTS
 from nodetally.rules.reasons import Cause
 
 # One failure may be a slip, and an unhealthy node is drained.
 _FAILURES_IN_A_ROW = 2
 
 
-def node_causes(faults: Faults, of_ports: Findings | None, inputs: Inputs) -> list[Cause]:
-    """A source's faults stand until it looks again, or is itself taken away."""
+def node_causes(
+    faults: Faults, judged: Mapping[str, Findings | None], inputs: Inputs
+) -> list[Cause]:
+    """A source's faults stand until it looks again, or is itself taken away.
+
+    `judged` has the findings that the merge itself has made, such as those of the ports.
+    """
     removed = {fault.source for fault in faults.of(NODE)} - {LATCH, EVENT, *inputs.findings}
     by_source = {
         **dict.fromkeys(removed, Findings()),
         **inputs.findings,
         **{name: _of_check(run, faults.of(NODE, name)) for name, run in inputs.checks.items()},
-        PORTS: of_ports,
+        **judged,
     }
     for source, findings in by_source.items():
         if findings is not None:

@@ -1,7 +1,7 @@
 """Judging network ports. No file tells an unused port from a failed one, so its past does."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetally.api import Port
@@ -13,6 +13,7 @@ from nodetally.rules.node import FLAP_WINDOW_SECONDS, FLAPS
 
 PORTS = "network ports"
 _MOST_NAMED = 8
+_CODES = ("port_down", "port_slow", "port_flapping", "port_errors", "adapter_pcie")
 
 
 class PortAssessment(NamedTuple):
@@ -22,6 +23,8 @@ class PortAssessment(NamedTuple):
     known: tuple[KnownPort, ...]
     findings: Findings | None = None
     expires_at: float = math.inf
+    # Those that a pod has, as they last were.
+    lent: tuple[KnownPort, ...] = ()
 
 
 def assess_ports(stored: Sequence[KnownPort], inputs: Inputs) -> PortAssessment:
@@ -42,29 +45,44 @@ def assess_ports(stored: Sequence[KnownPort], inputs: Inputs) -> PortAssessment:
     active = [seen for seen in present.values() if seen.port.is_active]
     for key, port, *_ in active:
         rates = port.rate_bits_per_second, key in known and known[key].rate_bits_per_second
-        known[key] = KnownPort(
-            key, port.id, port.pci_address, max(filter(None, rates), default=None)
-        )
+        best = max(filter(None, rates), default=None)
+        known[key] = KnownPort(key, port.id, port.pci_address, best, port.link_layer)
+    lent = tuple(
+        p for k, p in known.items() if k not in present and p.pci_address in inputs.ports.lent
+    )
 
     found, unchecked = [], set()
     for key, past in known.items():
-        for code, is_so, words in _look_at(past, present.get(key), inputs.now):
+        looks = _look_at(past, present.get(key), inputs.now)
+        for code, is_so, words in [(code, None, "") for code in _CODES] if past in lent else looks:
             if is_so is None:
                 unchecked.add((code, past.id))
             elif is_so:
                 found.append(Fault(code, f"{past.id} {words}".strip(), past.id))
-    # A port that was active and is down has a reason of its own.
-    if len(known) < (expected := inputs.settings.expect.get("infiniband", 0)):
-        idle = [seen.port.id for key, seen in present.items() if key not in known][:_MOST_NAMED]
-        never = f"; never active: {', '.join(idle)}" if idle else ""
-        found.append(Fault("ports_expected", f"{len(active)} of {expected}{never}"))
+    found += _too_few(inputs.settings.expect.get("infiniband", 0), present, known)
     calm_at = (seen.flaps.falls_at(inputs.now, FLAP_WINDOW_SECONDS) for seen in present.values())
     return PortAssessment(
         tuple(seen.port for seen in inputs.ports.ports),
         tuple(known.values()),
         Findings(tuple(found), frozenset(unchecked)),
         min(calm_at, default=math.inf),
+        lent,
     )
+
+
+def _too_few(
+    expected: int, present: Mapping[str, SeenPort], known: Mapping[str, KnownPort]
+) -> Iterator[Fault]:
+    """A port that was active and is down counts here, as it has a reason of its own."""
+    # Where the InfiniBand ports could make up the number, a RoCE port for storage must not.
+    roce = {key for key, seen in present.items() if seen.port.link_layer == "Ethernet"}
+    others = roce if len((present.keys() | known.keys()) - roce) >= expected else set()
+    if len(known.keys() - others) < expected:
+        ports = {key: seen.port for key, seen in present.items() if key not in others}
+        idle = [port.id for key, port in ports.items() if key not in known][:_MOST_NAMED]
+        never = f"; never active: {', '.join(idle)}" if idle else ""
+        active = sum(port.is_active for port in ports.values())
+        yield Fault("ports_expected", f"{active} of {expected}{never}")
 
 
 def _look_at(
@@ -78,6 +96,8 @@ def _look_at(
         yield "port_flapping", True, ""
     elif not seen.is_long_watched:
         yield "port_flapping", None, ""
+    for code, trouble in (("port_errors", seen.errors), ("adapter_pcie", seen.pcie)):
+        yield code, None if trouble is None else bool(trouble), f"has {trouble}"
     port = seen.port
     is_down = None if port.state is None else not port.is_active
     yield "port_down", is_down, f"is {port.state}, {port.physical_state}"

@@ -10,6 +10,7 @@ from nodetally.api.quantity import plain
 from nodetally.facts.faults import FAILURE, READING
 from nodetally.facts.stored import KnownCard, State
 from nodetally.merge import stored
+from nodetally.merge.baseline import BASELINE, compare
 from nodetally.merge.cards import Card, Presence
 from nodetally.merge.cordons import apply_cordons, cordons_of, in_force
 from nodetally.merge.devices import devices_of, unknown_accelerator, with_pods
@@ -23,7 +24,8 @@ from nodetally.merge.inputs import CardState, Inputs, Snapshot
 from nodetally.merge.inventory import take_inventory
 from nodetally.merge.kernel_log import apply_log
 from nodetally.merge.node import node_causes
-from nodetally.merge.ports import assess_ports
+from nodetally.merge.pace import peers_of, samples_of
+from nodetally.merge.ports import PORTS, assess_ports
 from nodetally.merge.probes import probe_status
 from nodetally.merge.remedies import filled, with_remedies
 from nodetally.merge.resources import resource_map
@@ -53,7 +55,8 @@ def merge(state: State, card_states: Mapping[str, CardState], inputs: Inputs) ->
         known += remembered
         vendors.add(name, cards)
 
-    own = node_causes(faults, ports.findings, inputs)
+    off = compare(inputs.settings.baseline, vendors.devices, vendors.probes, ports)
+    own = node_causes(faults, {PORTS: ports.findings, BASELINE: off}, inputs)
     node = _node(vendors.devices, vendors.probes, own, ports.ports, inputs)
     keys = {card.uuid or card.id for card in known}
     state = replace(
@@ -99,14 +102,15 @@ class _Vendors:
         self.probes.append(probe := probe_status(name, cards, inputs))
         if probe.state is ProbeState.OK:
             self.expiries.append(report.taken_at + inputs.settings.max_age)
-        siblings = siblings_among(cards, vendor, has_answered)
+        siblings, samples = siblings_among(cards, vendor, has_answered), samples_of(cards, inputs)
         for card in cards:
             key = card.key
             before = self.card_states.get(key, CardState())
             if card.answer and (up := card.answer.report.readings.get("links_up")):
                 self.most_links_up[key] = max(up, self.most_links_up.get(key, 0))
             most = self.most_links_up.get(key, 0)
-            found = assess(card, probe, before, self.faults, most, siblings, inputs)
+            peers = peers_of(card, samples)
+            found = assess(card, probe, before, self.faults, most, siblings, peers, inputs)
             self.card_states[key] = found.card_state
             self.expiries.append(found.expires_at)
             devices = list(devices_of(card, vendor, probe, found, inputs))

@@ -1,9 +1,10 @@
 """Bringing what is remembered up to date: reboots, clones and `clear` marks."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from nodetally.facts.faults import NODE, Fault
+from nodetally.facts.faults import LATCH, NODE, Fault
 from nodetally.facts.stored import Record, State
 from nodetally.merge.events import EventCounter
 from nodetally.merge.faults import Faults
@@ -45,7 +46,8 @@ def carry_out_clears(
             faults.end(By.CLEAR)
             state = replace(state, ports=())
         elif mark.is_for_port:
-            faults.end(By.CLEAR, NODE, partial(_is_on_port, name))
+            parts = {name, *(port.pci_address for port in state.ports if port.id == name)}
+            faults.end(By.CLEAR, NODE, partial(_is_on_port, parts))
             state = replace(state, ports=tuple(port for port in state.ports if port.id != name))
         for card in (card for card in state.cards if name is None or name in (card.id, card.uuid)):
             keys.add(card.uuid or card.id)
@@ -66,5 +68,6 @@ def carry_out_clears(
     return replace(state, cleared=(*gone, *tokens), most_links_up=links), keys
 
 
-def _is_on_port(port: str, fault: Fault) -> bool:
-    return (fault.source, fault.part) == (PORTS, port)
+def _is_on_port(parts: Collection[str | None], fault: Fault) -> bool:
+    """The kernel log names a port's adapter by its address."""
+    return fault.source in (PORTS, LATCH) and fault.part in parts

@@ -1,7 +1,7 @@
 """Many nodes, rebuilt from their series in Prometheus so that the same `fit` judges them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ _READINGS = ("memory_total_bytes", "memory_free_bytes", "memory_reserved_bytes")
 METRICS = (
     "node_info",
     "simulated",
+    *(f"node_{name}" for name in ("cordoned", "cordon_info", "health", "reason")),
     "resource_allocatable",
     "probe_state",
     *(f"device_{name}" for name in ("info", "health", "allocatable", "in_capacity", "reason")),
@@ -39,12 +40,23 @@ class Total:
 
 @dataclass(frozen=True)
 class Out:
-    """A device in capacity that cannot take work."""
+    """A device in capacity, or with the `device` "all" a whole node, and what is wrong with it."""
 
     node: str
     device: str
     health: str
     reasons: tuple[str, ...]
+    # For a node that is cordoned: the reason that was given.
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Driver:
+    """One version of a vendor's driver, and the nodes that have it."""
+
+    vendor: str
+    version: str
+    nodes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,8 @@ class Fleet:
     out: tuple[Out, ...]
     down_or_stale: tuple[Silent, ...]
     fits: tuple[Candidate, ...] | None
+    degraded: tuple[Out, ...] = ()
+    drivers: tuple[Driver, ...] = ()
 
 
 def survey(series: Iterable[Series], down: Iterable[Series], demand: fit.Demand | None) -> Fleet:
@@ -89,7 +103,10 @@ def survey(series: Iterable[Series], down: Iterable[Series], demand: fit.Demand 
     states = [Silent(name, "down") for name in silent.values()]
     capacity: Counter[tuple[str, str | None]] = Counter()
     allocatable: Counter[tuple[str, str | None]] = Counter()
-    out, fits = [], []
+    drivers: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    out: list[Out] = []
+    degraded: list[Out] = []
+    fits = []
     for instance in sorted(by_instance.keys() - silent.keys()):
         rows = by_instance[instance]
         node = _node(instance, rows)
@@ -102,9 +119,10 @@ def survey(series: Iterable[Series], down: Iterable[Series], demand: fit.Demand 
         for device in node.devices:
             capacity[device.vendor, device.type] += 1
             allocatable[device.vendor, device.type] += device.allocatable
-            if not device.allocatable:
-                codes = tuple(reason.code for reason in device.reasons)
-                out.append(Out(name, device.id, device.health, codes))
+            if device.driver_version:
+                drivers[device.vendor, device.driver_version][name] = None
+        out += _out(node)
+        degraded += _degraded(node)
         if demand and (chosen := fit.select(node, demand)):
             fits.append(Candidate(name, instance, tuple(device.id for device in chosen)))
     return Fleet(
@@ -115,11 +133,33 @@ def survey(series: Iterable[Series], down: Iterable[Series], demand: fit.Demand 
         out=tuple(out),
         down_or_stale=tuple(dict.fromkeys(states)),
         fits=tuple(fits) if demand else None,
+        degraded=tuple(degraded),
+        drivers=tuple(Driver(*key, tuple(nodes)) for key, nodes in sorted(drivers.items())),
     )
 
 
+def _out(node: Node) -> Iterator[Out]:
+    """A cordoned node is one row, and only its broken devices have rows of their own."""
+    name, is_cordoned = node.resources.node, node.resources.cordoned
+    if is_cordoned:
+        yield Out(name, "all", node.health, ("cordoned",), node.cordon_reason)
+    for device in node.devices:
+        is_broken = device.health in (Health.UNHEALTHY, Health.MISSING)
+        if not device.allocatable and (is_broken or not is_cordoned):
+            yield Out(name, device.id, device.health, tuple(r.code for r in device.reasons))
+
+
+def _degraded(node: Node) -> Iterator[Out]:
+    name = node.resources.node
+    if node.health is Health.DEGRADED:
+        yield Out(name, "all", node.health, tuple(reason.message for reason in node.reasons))
+    for device in node.devices:
+        if device.health is Health.DEGRADED:
+            yield Out(name, device.id, device.health, tuple(r.code for r in device.reasons))
+
+
 def _node(instance: str, rows: Mapping[str, Sequence[Series]]) -> Node:
-    """As much of a node as `fit` needs: its totals, and its devices that are in capacity."""
+    """As much of a node as we need: its totals, its own state, and its devices in capacity."""
     name = next((row.labels.get("node_name") for row in rows["node_info"]), None) or instance
     if any(row.value for row in rows["simulated"]):
         name += " (simulated)"
@@ -160,4 +200,16 @@ def _node(instance: str, rows: Mapping[str, Sequence[Series]]) -> Node:
         if counted.get(id)
     )
     amounts = {row.labels.get("resource", ""): row.value for row in rows["resource_allocatable"]}
-    return Node(ResourceMap(name, {}, amounts, (), {}), tuple(map(with_partition, devices)), ())
+    own = {row.labels.get("health") for row in rows["node_health"] if row.value}
+    reasons = {(r.labels.get("code", ""), r.labels.get("subject")) for r in rows["node_reason"]}
+    return Node(
+        ResourceMap(name, {}, amounts, (), {}, any(row.value for row in rows["node_cordoned"])),
+        tuple(map(with_partition, devices)),
+        probes=(),
+        cordon_reason=next((row.labels.get("reason", "") for row in rows["node_cordon_info"]), ""),
+        health=next((health for health in Health if health in own), Health.HEALTHY),
+        reasons=tuple(
+            Reason(code, f"{code} ({subject})" if subject else code, "")
+            for code, subject in sorted(reasons, key=str)
+        ),
+    )

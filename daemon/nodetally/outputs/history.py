@@ -12,18 +12,37 @@ from nodetally.times import timestamp
 from nodetally_probes.api.pci import parse_address
 
 _LONGEST_SECONDS = 100 * 365 * 86400
+_OF_DEVICES = ("device", "signal", "slowdown")
 
 
 def select(
-    events: Sequence[Event], node: Node | None, device: str | None, since: str | None, now: datetime
+    events: Sequence[Event],
+    node: Node | None,
+    device: str | None,
+    since: str | None,
+    now: datetime,
+    job: str | None = None,
 ) -> Sequence[Event]:
     """Those that pass the filters which are given. Raises RefusedError."""
     if device is not None:
         events = _of_device(events, node, device)
     if since is not None:
         first = _parse_since(since, now)
-        events = [event for event in events if event.time >= first]
+        events = [event for event in events if _end_of(event) >= first]
+    if job is not None:
+        events = [event for event in events if job.strip() in _names_of_jobs(event)]
     return events
+
+
+def _end_of(event: Event) -> str:
+    if not event.seconds:
+        return event.time
+    return timestamp(datetime.fromisoformat(event.time) + timedelta(seconds=event.seconds))
+
+
+def _names_of_jobs(event: Event) -> set[str | None]:
+    pods = (f"{w.namespace}/{w.pod}" for w in event.workloads if w.pod)
+    return {*pods, *(name for w in event.workloads for name in (w.id, w.pod))}
 
 
 def _parse_since(text: str, now: datetime) -> str:
@@ -69,7 +88,7 @@ def _of_device(events: Sequence[Event], node: Node | None, name: str) -> list[Ev
             or (event.subject in ids and (is_slot or is_unnamed))
         )
 
-    found = [event for event in events if event.kind in ("device", "signal") and is_about_it(event)]
+    found = [event for event in events if event.kind in _OF_DEVICES and is_about_it(event)]
     if node and not (found or device):
         selection.find(node, name)
     return found

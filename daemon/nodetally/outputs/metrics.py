@@ -170,6 +170,12 @@ ROWS = (
     ),
     _of_node("node_cordoned", "1 if the whole node is cordoned.", lambda n: n.resources.cordoned),
     Row(
+        "nodetally_node_cordon_info",
+        "Why the whole node is cordoned, while it is. Always 1.",
+        ("reason",),
+        lambda node: [((node.cordon_reason,), 1)] * node.resources.cordoned,
+    ),
+    Row(
         "nodetally_node_verdict",
         "1 for the node's verdict, 0 for the other three.",
         ("verdict",),
@@ -248,6 +254,12 @@ ROWS = (
         lambda node: (((d.id, r), 1) for d in node.devices for r in set(d.throttle_reasons or ())),
     ),
     Row(
+        "nodetally_device_throttled_seconds_total",
+        "Time for which a reason has lowered the device's clocks, as the polls saw it.",
+        ("device", "reason"),
+        lambda node: (((d.id, r), n) for d in node.devices for r, n in d.throttled_seconds.items()),
+    ),
+    Row(
         "nodetally_device_events_total",
         "Events since the daemon started, and earlier ones in the kernel log.",
         ("device", "code"),
@@ -283,6 +295,14 @@ ROWS = (
         lambda port: port.rate_bits_per_second and port.rate_bits_per_second / 8,
     ),
     _per_port("flaps_total", "Times that the port went down and came back.", lambda p: p.flaps),
+    Row(
+        "nodetally_port_errors_total",
+        "The adapter's own counts of a port's errors. Only a rise means anything.",
+        ("port", "link_layer", "counter"),
+        lambda node: (
+            ((p.id, p.link_layer, c), n) for p in node.ports for c, n in p.errors.items()
+        ),
+    ),
     Row(
         "nodetally_check_state",
         "1 for the state in which the site check's last run ended.",

@@ -22,6 +22,7 @@ def facts_of(device: Device) -> dict[str, object]:
         "PCI address": device.pci_address,
         "Slot": device.slot,
         "Memory": device.memory_bytes and f"{device.memory_bytes / 2**30:.1f} GiB",
+        "Clock": _clock(device),
         "ECC mode": None if mode is None else "on" if mode else "off",
         "ECC lifetime": ", ".join(lifetime) or None,
         "Driver": device.driver_version,
@@ -34,3 +35,12 @@ def facts_of(device: Device) -> dict[str, object]:
 def events_counted(device: Device) -> str:
     """`xid_13 x2, xid_79 x1`."""
     return ", ".join(f"{code} x{count}" for code, count in device.event_counts.items())
+
+
+def _clock(device: Device) -> str | None:
+    """`1200 of 1980 MHz, lowered for: power_cap`."""
+    if (clock := device.readings.get("clock_hertz")) is None:
+        return None
+    clocks = (clock, *filter(None, [device.readings.get("clock_max_hertz")]))
+    why = f", lowered for: {', '.join(device.throttle_reasons)}" if device.throttle_reasons else ""
+    return f"{' of '.join(f'{hertz / 1e6:.0f}' for hertz in clocks)} MHz{why}"

@@ -1,5 +1,6 @@
 """Each device against what the history last said of it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ _UNRECORDED = (
     *("asleep", "processes_hidden", "exclusive_in_use"),
     *("cordoned", "node_unhealthy", "unknown_accelerator"),
 )
+# A card that shares a budget with its CPU has a limit that moves a little all the time.
+_LIMIT_DRIFT = 0.03
 
 
 def told(reasons: Sequence[Reason]) -> str:
@@ -85,8 +88,19 @@ class DeviceChanges:
         if is_news:
             state = device.health.value
             self._tell(device, reasons, was.state if was else "")
-        self.recorded[device.id] = Recorded(state, since, device.uuid, device.serial, device.probe)
+        who, limit = (device.uuid, device.serial, device.probe), self._follow_limit(device, was)
+        self.recorded[device.id] = Recorded(state, since, *who, power_limit_watts=limit)
         return device
+
+    def _follow_limit(self, device: Device, was: Recorded | None) -> float | None:
+        """The power limit as the history last told it."""
+        old, new = was.power_limit_watts if was else None, device.readings.get("power_limit_watts")
+        if not (old and new) or math.isclose(old, new, rel_tol=_LIMIT_DRIFT):
+            return old or new
+        message = f"Its power limit was {old:.0f} W, and is now {new:.0f} W"
+        event = self._event(device, "device", "power_limit_changed", message)
+        self.events.append(replace(event, workloads=self._workloads(device)))
+        return new
 
     def _claim(self, device: Device) -> Recorded | None:
         """What was said of this card, in whichever slot; else of the one that it replaces."""
@@ -99,7 +113,7 @@ class DeviceChanges:
         if was.uuid and device.uuid and not device.partition:
             old, new = (f"{c.uuid} ({c.serial})" if c.serial else c.uuid for c in (was, device))
             self.events.append(self._event(device, "device", "replaced", f"{old} is now {new}"))
-            return replace(was, since={})
+            return replace(was, since={}, power_limit_watts=None)
         return was
 
     def _with_since(self, device: Device, old: Mapping[str, str]) -> Device:

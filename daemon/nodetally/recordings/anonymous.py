@@ -4,12 +4,13 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from nodetally.api import wire
+from nodetally.recordings.kernel_lines import about_devices
 from nodetally.recordings.recording import REPLAYED_SETTINGS, Recording
 
 # A whole UUID, also as cgroups spell it; the start of one, as a mask may give it; or a long id.
@@ -22,6 +23,7 @@ _ID = re.compile(
 _PROCESS_IN_LOG = re.compile(
     r"(?<=name=)(?!<unknown>)[^,]+(?=,)|(?<=client ')[^']+"
     r"|(?:(?<=[Pp]rocess )|(?<=thread )).{1,16}?(?= pid[ :])"
+    r"|(?<= in )[^ \[]{1,16}(?= \[[0-9]+\])"
 )
 _SERIAL_IN_LOG = re.compile(r"(?<=Serial Number: )\S+")
 # The fields that hold a name, and what stands in for it.
@@ -35,17 +37,24 @@ _NAMED = {
 _OURS = {
     *("kind", "vendor", "probe", "state", "code", "codes", "finding", "source", "action", "sight"),
     *("path", "resource", "type", "product", "health", "verdict", "effect", "device_files"),
-    *("policy", "types", "scope", "slots", "driver_version", "workload_kind"),
+    *("policy", "baseline", "types", "scope", "slots", "driver_version", "workload_kind"),
 }
 
 
-def anonymous(recording: Recording) -> Recording:
-    """Without the names of the host, its users, processes and pods, and with other ids."""
+def anonymous(recording: Recording, host_names: Iterable[str]) -> Recording:
+    """Without the names of the host, its users, processes and pods, and with other ids.
+
+    `host_names` are those that the host has beside its node's.
+    """
+    # We cannot tell where a line of an unknown form has a name.
+    recording = replace(
+        recording, kernel_log=recording.kernel_log and about_devices(recording.kernel_log)
+    )
     settings = {k: v for k, v in recording.settings.items() if k in (*REPLAYED_SETTINGS, "checks")}
     # These folders' entries are made of pods' names, and only name a process's pod.
     files = tuple(each for each in recording.files if not each.path.startswith("var/"))
     data = wire.as_data(replace(recording, settings=settings, files=files, is_anonymous=True))
-    disguise = _Disguise(data)
+    disguise = _Disguise(data, host_names)
     for part in ("calls", "files"):
         data[part] = disguise.ids(data[part])
     for sighting in data["files"]:
@@ -61,10 +70,10 @@ def anonymous(recording: Recording) -> Recording:
 class _Disguise:
     """Its key is made up and then forgotten, so that no one can try out likely names."""
 
-    def __init__(self, data: dict[str, Any]) -> None:
+    def __init__(self, data: dict[str, Any], host_names: Iterable[str]) -> None:
         self._key, self._scrambled = secrets.token_bytes(16), cache(self._scramble)
         self._names: dict[str, str] = {}
-        for name, kind in _names_in(data):
+        for name, kind in _names_in(data, host_names):
             # A number could be part of an address or a time, and names no one.
             if name != "root" and not name.isdecimal():
                 self._names.setdefault(name, f"{kind}-{len(self._names) + 1}")
@@ -140,9 +149,9 @@ def _holds_names(path: str) -> bool:
     return path == "etc/passwd" or path.endswith(("/comm", "/cgroup"))
 
 
-def _names_in(data: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _names_in(data: dict[str, Any], host_names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each name, with its kind."""
-    if host := data["settings"].get("node"):
+    for host in filter(None, (data["settings"].get("node"), *host_names)):
         yield from ((host, "host"), (host.partition(".")[0], "host"))
     yield from ((name, "host") for key, name in data["variables"].items() if key.endswith("NAME"))
     for sighting in data["files"]:

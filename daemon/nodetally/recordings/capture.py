@@ -8,7 +8,7 @@ import re
 import signal
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,23 +20,20 @@ from nodetally.engine.assembly import attach_sources
 from nodetally.engine.engine import Engine
 from nodetally.facts.vendors import NEVER, Answer, VendorReport
 from nodetally.recordings import tapes
+from nodetally.recordings.kernel_lines import KernelLines
 from nodetally.recordings.recording import (
     CAPTURE,
     MAX_BYTES,
     Announcement,
-    LogLine,
     Poll,
     Recording,
 )
 from nodetally.settings import Settings
-from nodetally.sources.kernel_log.kmsg import Kmsg
-from nodetally.sources.kernel_log.source import log_readers
 from nodetally.sources.source import Publish, Source
 from nodetally.sources.workers.source import Surroundings, VendorSource
 from nodetally.system.clock import Clock
 from nodetally_probes import taps
 from nodetally_probes.api import DeviceEvent, Finding, ProbeState, Vendor
-from nodetally_probes.linux import aer
 from nodetally_probes.taps.files import FileRecorder
 from nodetally_probes.vendors import BUILT_IN, all_vendors, masks_in
 
@@ -54,7 +51,7 @@ async def capture(settings: Settings, environ: Mapping[str, str], seconds: float
         return await _Capture(settings, environ, Path(folder)).run(seconds)
 
 
-def with_daemon(recording: Recording, node: Node) -> Recording:
+def with_daemon(recording: Recording, node: Node, settings: Settings) -> Recording:
     """Add the daemon's answer. It has had the time to convict a library that is silent to us."""
     ours = {poll.vendor: poll.state for poll in recording.polls}
     convictions = (
@@ -63,7 +60,17 @@ def with_daemon(recording: Recording, node: Node) -> Recording:
         if probe.state in (ProbeState.TIMED_OUT, ProbeState.STUCK)
         and ours.get(probe.name) in (ProbeState.STARTING, ProbeState.SILENT)
     )
-    return replace(recording, daemon=wire.as_data(node), polls=(*recording.polls, *convictions))
+    on_probation = (
+        f"that the daemon has {device.id} on probation, after a fault"
+        for device in node.devices
+        if device.has_reason("recovering")
+    )
+    return replace(
+        recording,
+        daemon=_without_programs(wire.as_data(node), settings),
+        untold=(*recording.untold, *on_probation),
+        polls=(*recording.polls, *convictions),
+    )
 
 
 class _Capture:
@@ -82,7 +89,7 @@ class _Capture:
         # A site's programs are not ours to start, and profiling would take the daemon's counters.
         quiet = settings.model_copy(update={"checks": {}, "profiling": False})
         engine = Engine(quiet, self._environ, clock, is_owner=False)
-        log = _Log(settings)
+        log = KernelLines(settings)
         with taps.installed(FileRecorder(self._folder / "host", settings.host_root)):
             attach_sources(engine, resident=False, vendor_source=self._vendor_source)
             log.read(began)
@@ -93,6 +100,7 @@ class _Capture:
         # A replay starts from what was known before the first poll, as the daemon did.
         state |= {name: data for name, data in state_before.items() if name == "state.json"}
         host, node = engine.host, engine.store.node()
+        self._untold += _unseen(settings.state_folder, node)
         found = {"node": host.name, "container": host.container} if host else {}
         addresses = [d.pci_address for d in node.devices if d.pci_address] if node else []
         return Recording(
@@ -101,11 +109,12 @@ class _Capture:
             time=clock.wall(),
             began=began,
             ended=ended,
+            is_one_look=not seconds,
             untold=(*self._untold, *filter(None, [log.trouble])),
             settings=settings.shareable() | found | {"checks": _without_commands(settings)},
             variables={name: self._environ[name] for name in variables_in(self._environ)},
             kernel_log=None if log.trouble else log.about(addresses),
-            state=state,
+            state=_without_programs(state, settings),
             state_times=times,
             polls=tuple(self._polls),
             events=tuple(self._events),
@@ -113,7 +122,7 @@ class _Capture:
             files=files,
         )
 
-    async def _watch(self, engine: Engine, log: "_Log", seconds: float) -> None:
+    async def _watch(self, engine: Engine, log: KernelLines, seconds: float) -> None:
         interrupt, began = asyncio.Event(), time.monotonic()
         for number in (signal.SIGINT, signal.SIGTERM):
             with contextlib.suppress(ValueError, RuntimeError):  # Only the main thread can.
@@ -155,6 +164,14 @@ class _Capture:
         publish(*facts)
 
 
+def _unseen(state_folder: Path, node: Node | None) -> Iterator[str]:
+    if os.path.isdir(state_folder) and not os.access(state_folder, os.R_OK):
+        yield "the stored faults and cordons: the state folder cannot be read"
+    for probe in node.probes if node else ():
+        if probe.state is ProbeState.STARTING:
+            yield f"{probe.name}'s devices: its library had not opened in time"
+
+
 def variables_in(environ: Mapping[str, str]) -> list[str]:
     """The names of the variables that bear on the map, among those that are set."""
     read = (name for vendor in all_vendors().values() for name in vendor.quirks.probe_variables)
@@ -180,6 +197,15 @@ def _without_commands(settings: Settings) -> dict[str, dict[str, float]]:
     return {name: check.model_dump(exclude={"command"}) for name, check in settings.checks.items()}
 
 
+def _without_programs(data: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """The message of a check that cannot be started names its program."""
+    text = json.dumps(data)
+    for check in settings.checks.values():
+        if "/" in check.command[0]:
+            text = text.replace(json.dumps(check.command[0])[1:-1], "its program")
+    return dict(json.loads(text))
+
+
 def _state_files(folder: Path) -> tuple[dict[str, Any], dict[str, float]]:
     """Each file's content and time. A site may keep other files there, such as a token."""
     contents: dict[str, Any] = {}
@@ -192,44 +218,3 @@ def _state_files(folder: Path) -> tuple[dict[str, Any], dict[str, float]]:
                 times[file.name] = file.stat().st_mtime
                 contents[file.name] = json.loads(file.read_bytes())
     return contents, times
-
-
-class _Log:
-    """The kernel's lines, each with the time at which it was first seen."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._path, self._log = settings.host_root / "dev/kmsg", None
-        self._lines: list[LogLine] = []
-        is_wanted = settings.kernel_log and not settings.demo
-        self.trouble = "" if is_wanted else "the kernel log, which the settings turn off"
-        try:
-            self._log = Kmsg(self._path) if is_wanted else None
-        except OSError as error:
-            self.trouble = f"the kernel log, which could not be read: {error.strerror}"
-
-    def read(self, now: float) -> None:
-        # Under a flood, reading would never end.
-        give_up = time.monotonic() + 10
-        with contextlib.suppress(OSError):
-            while self._log and time.monotonic() < give_up:
-                if (records := self._log.read()) is None:
-                    return
-                self._lines += (
-                    LogLine(now, record.sequence, record.uptime, record.message)
-                    for record in records
-                    if record.is_kernels
-                )
-
-    def about(self, addresses: list[str]) -> tuple[LogLine, ...]:
-        """Close the log, and give the lines about devices. Any other may tell of a user's work."""
-        if self._log:
-            self._log.close()
-        readers = log_readers().values()
-        starts = tuple(start for v in all_vendors().values() for start in v.quirks.log_starts)
-        slots = [address[:-2] for address in addresses]
-
-        def is_kept(message: str) -> bool:
-            named = message.startswith(starts) or any(slot in message[:80] for slot in slots)
-            return named or aer.is_about_pcie(message) or any(read(message) for read in readers)
-
-        return tuple(line for line in self._lines if is_kept(line.message))

@@ -5,40 +5,31 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from nodetally import rules
 from nodetally.api import wire
-from nodetally.facts.host import Machine
-from nodetally.facts.stored import KnownCard, State
 from nodetally.recordings import dmesg
+from nodetally.recordings.added_log import BOOT_ID, cards_in, with_log
 from nodetally.recordings.recording import (
     CAPTURE,
     FORMAT,
     MAX_BYTES,
-    LogLine,
     Poll,
     Recording,
     Sighting,
 )
-from nodetally.sources.kernel_log.source import log_readers
-from nodetally.state.files import as_stored
 from nodetally_probes.api import ProbeState
-from nodetally_probes.api.log import Kind
-from nodetally_probes.api.pci import parse_address
 from nodetally_probes.api.snapshot import Snapshot
 from nodetally_probes.vendors import all_vendors
 
-_BOOT_ID = "recorded"
 _HOST = Recording(
     kind="",
     settings={"node": "unnamed", "container": False},
-    files=(Sighting(0, "proc/sys/kernel/random/boot_id", "text", _BOOT_ID),),
+    files=(Sighting(0, "proc/sys/kernel/random/boot_id", "text", BOOT_ID),),
     untold=(
         "the host's name, CPUs, memory and network ports, and other vendors' devices",
         "what a daemon would remember, such as a card that has since left the bus",
@@ -46,8 +37,6 @@ _HOST = Recording(
 )
 # A bug report quotes the journals of earlier boots too. Only this section is of the last one.
 _BUG_REPORT = re.compile(r"^_{40,}\s+dmesg:$(.*?)(?=^_{40,}$|\Z)", re.MULTILINE | re.DOTALL)
-# Later than any line that a daemon's stored state says it has already acted on.
-_FIRST_SEQUENCE = 1 << 40
 _KINDS = "a capture, the output of `nvidia-smi -q`, an NVIDIA bug report or a kernel log"
 
 
@@ -61,7 +50,7 @@ def read_recording(file: BinaryIO) -> Recording:
         found = _snapshot(text)
     except ValueError as error:
         # Where the driver is broken, the log is all that a bug report has to say.
-        if not (log and any(_cards_in(log))):
+        if not (log and any(cards_in(log))):
             raise
         return with_log(replace(_HOST, untold=(*_HOST.untold, f"more, as {error}")), log)
     if found is None and log is None:
@@ -77,66 +66,6 @@ def read_log(file: BinaryIO) -> list[dmesg.Line]:
     if (log := _log(_text(file))) is None:
         raise ValueError("it is not a kernel log as `dmesg` or `journalctl -k` prints it")
     return log
-
-
-def with_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
-    """The log takes the place of the recording's own, and is taken to be from before it."""
-    ends = dmesg.last_time(log)
-    gap = max((recording.time - ends).total_seconds(), 0) if recording.time and ends else 0
-    lines = tuple(
-        LogLine(recording.began, _FIRST_SEQUENCE + n, recording.began - gap - age, line.message)
-        for n, (line, age) in enumerate(zip(log, dmesg.ages(log), strict=True))
-    )
-    untold = tuple(item for item in recording.untold if not item.startswith("the kernel log"))
-    recording = replace(recording, kernel_log=lines, untold=untold, time=recording.time or ends)
-    if recording.kind == CAPTURE:
-        return recording
-    if recording.time is None:
-        when = "the date: each time here is counted as if the log had ended just now"
-        recording = replace(recording, untold=(*recording.untold, when))
-    return _with_cards_of_log(recording, log)
-
-
-def _with_cards_of_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
-    """A card that only the log knows of is one that a daemon would remember."""
-    asked = {poll.vendor for poll in recording.polls if poll.state is ProbeState.OK}
-    on_bus = {sighting.path.split("/")[-2] for sighting in recording.files}
-    cards = {
-        address: KnownCard(vendor, address, _BOOT_ID, pci_address=address)
-        for vendor, address, is_grave in _cards_in(log)
-        # Beside a snapshot that lacks it, only a grave line shows that the card is lost.
-        if address not in on_bus and (is_grave or not asked)
-    }
-    unasked = {card.vendor for card in cards.values()} - asked
-    if not asked:
-        unasked = unasked or {name for name in log_readers() if name}
-        what = "whether any card works now, or which there are: a log names only those in trouble"
-        recording = replace(recording, untold=(what, *recording.untold))
-    # With no driver to ask, no line may be put down to a time before a reset.
-    first_ran = None if asked else "0"
-    state = State(Machine({}, _BOOT_ID, None, None), tuple(cards.values()), first_ran=first_ran)
-    polls = (Poll(0, name, ProbeState.NOT_RECORDED) for name in sorted(unasked))
-    tool = recording.kind.removesuffix(" and a kernel log") if asked else ""
-    return replace(
-        recording,
-        kind=f"{tool} and a kernel log" if tool else "a kernel log",
-        polls=(*recording.polls, *polls),
-        state={"state.json": as_stored(state)},
-    )
-
-
-def _cards_in(log: list[dmesg.Line]) -> Iterator[tuple[str, str, bool]]:
-    """The vendor and the address in each line about one card, and whether that withdraws it."""
-    readers = {name: read for name, read in log_readers().items() if name}
-    for message in dict.fromkeys(line.message for line in log):
-        for vendor, read in readers.items():
-            for signal in read(message):
-                rule = rules.default_rule(signal.code)
-                is_grave = bool(rule and rule.effect is rules.Effect.UNHEALTHY)
-                # An Xid's line leaves out the function.
-                address = parse_address(f"{signal.address}") or parse_address(f"{signal.address}.0")
-                if address:
-                    yield vendor, address, is_grave or signal.kind is Kind.FATAL
 
 
 def _text(file: BinaryIO) -> str:
@@ -184,7 +113,7 @@ def _log(text: str) -> list[dmesg.Line] | None:
         return lines
     # `dmesg -t` prints no times, and people paste single lines without them.
     bare = [dmesg.Line(line, None, None) for line in text.splitlines()]
-    return bare if any(_cards_in(bare)) else None
+    return bare if any(cards_in(bare)) else None
 
 
 def _snapshot(text: str) -> tuple[str, Snapshot] | None:

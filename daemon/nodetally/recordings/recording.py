@@ -19,7 +19,7 @@ MAX_BYTES = 128 << 20
 REPLAYED_SETTINGS = (
     *("interval", "deadline", "grace", "enforce", "recovery_polls", "sensors", "processes"),
     *("scope", "container", "node", "demo", "exclude", "limits", "resources", "reserved"),
-    *("labels", "types", "expect", "policy"),
+    *("labels", "types", "expect", "policy", "slow_after", "baseline"),
 )
 
 
@@ -81,6 +81,8 @@ class Recording:
     time: datetime | None = None
     began: float = 0
     ended: float = 0
+    # Whether each device was read just once.
+    is_one_look: bool = True
     # What this recording cannot tell.
     untold: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)

@@ -104,7 +104,9 @@ class _Replay:
         recording, settings = self._recording, self._settings
         self._write_state()
         variables = {name: recording.variables[name] for name in variables_in(recording.variables)}
-        engine = Engine(settings, variables, self._clock, is_owner=False)
+        engine = Engine(
+            settings, variables, self._clock, is_owner=False, is_one_look=recording.is_one_look
+        )
         attach_sources(engine, resident=False, vendor_source=self._vendor_source)
         told = engine.attach("kernel log", _Told)
         log = KernelLogSource(settings, self._clock, asyncio.Event(), told.publish)

@@ -22,6 +22,17 @@ from nodetally.rules.rule import (
 LEFTOVER_BYTES, LEFTOVER_SHARE, LEFTOVER_SECONDS = 2**30, 0.05, 60
 # A card is a repeat offender once it was withdrawn so many times within so many days.
 REPEATS, REPEAT_DAYS = 3, 30
+# A card is busy from this load on. An idle one lowers its clock and its PCIe generation.
+BUSY_RATIO = 0.75
+
+
+def is_link_resting(readings: Mapping[str, float | None]) -> bool:
+    """Whether an idle card has slowed its PCIe link. It may then have narrowed it too."""
+    now, best = readings.get("pcie_link_generation"), readings.get("pcie_link_generation_max")
+    return (
+        bool(now and best and now < best) and (readings.get("utilization_ratio") or 0) < BUSY_RATIO
+    )
+
 
 FAULTS: Mapping[str, Rule] = {
     "missing": Rule(
@@ -129,6 +140,20 @@ FAULTS: Mapping[str, Rule] = {
         "The device has failed its self-test",
         RESET_AND_TEST,
         Ending("when it passes, at a reboot, or with `nodetally clear`"),
+        True,
+    ),
+    "crippled": Rule(
+        Effect.UNHEALTHY,
+        "The hardware holds its clock at half the maximum or less",
+        "Check the power supplies, the cables and the cooling, also those of the rack.",
+        until_gone("when that has been over for `slow_after`"),
+        True,
+    ),
+    "slow": Rule(
+        Effect.DEGRADED,
+        "Under load, its clock is well below that of its peers, or far below its maximum",
+        "Undo the cause that is named. If there is none, check the card's power cables.",
+        until_gone("when it has worked at full speed for `slow_after`"),
         True,
     ),
     "ecc_single_bit": Rule(

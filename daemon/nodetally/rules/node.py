@@ -6,6 +6,14 @@ from nodetally.rules.rule import WHEN_CURED, Effect, Rule, until_gone
 
 # A port is flapping once it has come back so many times within so many seconds.
 FLAPS, FLAP_WINDOW_SECONDS = 3, 600
+# By how much each of a port's error counters may rise, and within how many seconds. The figures
+# are those of NVIDIA's NVSentinel, which sets no time for the two that must not rise at all.
+PORT_ERRORS = {
+    "symbol_error": (120, 3600),
+    "link_error_recovery": (5, 60),
+    "excessive_buffer_overrun_errors": (0, 600),
+    "local_link_integrity_errors": (0, 600),
+}
 
 _CABLE = "Check its cable, its transceiver and the switch."
 _ON_PURPOSE = "If that is on purpose, run `nodetally clear ID`."
@@ -18,6 +26,41 @@ OF_NODE: Mapping[str, Rule] = {
         "An NVSwitch has had a fatal error",
         "Look for a GPU that has failed, and see the log of Fabric Manager. Then reboot the node.",
         WHEN_CURED,
+        True,
+    ),
+    "fabric_manager_down": Rule(
+        Effect.DEGRADED,
+        "Fabric Manager was running, and has ended",
+        "See its log, and start nvidia-fabricmanager.",
+        until_gone("when it runs again"),
+        True,
+    ),
+    "off_baseline": Rule(
+        Effect.DEGRADED,
+        "The node differs from `[baseline]`",
+        "Mend what differs. If it is meant to differ, change or delete that line of `[baseline]`.",
+        until_gone("when it no longer differs"),
+        True,
+    ),
+    "adapter_failed": Rule(
+        Effect.DEGRADED,
+        "A network adapter's firmware has failed",
+        "Reboot the node; if it recurs, update the adapter's firmware or replace it.",
+        WHEN_CURED,
+        True,
+    ),
+    "adapter_pcie": Rule(
+        Effect.DEGRADED,
+        "A network adapter's PCIe link is narrower or slower than it and its slot allow",
+        "Reseat the adapter and its riser.",
+        until_gone("when the link is whole"),
+        True,
+    ),
+    "port_errors": Rule(
+        Effect.DEGRADED,
+        "A network port's error counters are rising",
+        _CABLE,
+        until_gone("when they have risen no faster than they may"),
         True,
     ),
     "port_down": Rule(

@@ -74,7 +74,7 @@ UNASKED: Mapping[str, Rule] = {
     "not_recorded": Rule(
         Effect.UNKNOWN,
         "The recording holds no answer from the driver",
-        "Replay the host's `nvidia-smi -q` with this log as --dmesg, or a `nodetally capture`.",
+        "Replay the host's `nvidia-smi -q` with this log as --dmesg, or a capture of it.",
         Ending("never; only `nodetally replay` gives it"),
     ),
     "stuck": Rule(

@@ -62,7 +62,8 @@ def apply_rules(causes: Iterable[Cause], overrides: Mapping[str, str]) -> Ruling
 def reason_for(cause: Cause, rule: Rule) -> Reason:
     """A cause in the words of its rule."""
     message = f"{rule.meaning} ({cause.detail})" if cause.detail else rule.meaning
-    return Reason(str(cause.code), message, rule.remedy, cause.since, cause.subject)
+    effect = rule.effect.name.lower()
+    return Reason(str(cause.code), message, rule.remedy, cause.since, cause.subject, effect=effect)
 
 
 def withhold(device: Device, reason: Reason) -> Device:

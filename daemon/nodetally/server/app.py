@@ -169,13 +169,15 @@ def create_app(engine: Engine, watchers: Watchers) -> FastAPI:
         limit: Annotated[int, Query(ge=1, le=MAX_EVENTS)] = MAX_EVENTS,
         device: Annotated[str | None, Query(description="An id, UUID or serial.")] = None,
         since: Annotated[str | None, Query(description="A time, or a duration: 2h.")] = None,
+        job: Annotated[str | None, Query(description="A job's id, or a pod's name.")] = None,
     ) -> Response:
         """The last changes of state, oldest first."""
         everything = store.events()
-        chosen = select(everything, store.node(), device, since, engine.clock.wall())
+        chosen = select(everything, store.node(), device, since, engine.clock.wall(), job)
         # The status page counts ages from this, since a browser's own clock may be wrong.
         date = formatdate(engine.clock.wall().timestamp(), usegmt=True)
-        return reply(*history.parts(everything, chosen[-limit:]), date=date)
+        parts = history.parts(everything, chosen[-limit:])
+        return reply(*parts, date=date, nodetally_history=history.digest)
 
     scheduling.add_routes(app, lambda: known(store.ready_node()), reply)
 

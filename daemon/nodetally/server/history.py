@@ -1,5 +1,6 @@
 """The body of `/v1/events`. Every choice of events is a view of one rendering."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -13,6 +14,8 @@ class HistoryBody:
         self._ending = b'],"simulated":%s}' % (b"true" if simulated else b"false")
         self._events: Sequence[Event] = ()
         self._text = memoryview(b"")
+        # Changes with any event of the history, as last rendered.
+        self.digest = ""
         # Where each event's JSON lies, with the comma before it; by the object's identity.
         self._spans: dict[int, tuple[int, int]] = {}
 
@@ -22,6 +25,7 @@ class HistoryBody:
             rendered = [b"," + wire.dump(event) for event in events]
             spans = pairwise(accumulate(map(len, rendered), initial=0))
             self._events, self._text = events, memoryview(b"".join(rendered))
+            self.digest = f"{zlib.crc32(self._text):08x}"
             self._spans = dict(zip(map(id, events), spans, strict=True))
         runs: list[list[int]] = []
         for start, end in (self._spans[id(event)] for event in chosen):

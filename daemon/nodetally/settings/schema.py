@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from nodetally.settings import values
+from nodetally.settings.baseline import Baseline
 from nodetally.settings.values import EntryError
 from nodetally.text import suggest
 from nodetally_probes.vendors import broken_plugins
@@ -97,6 +98,7 @@ class Settings(BaseModel):
     grace: Annotated[float, PlainValidator(values.duration_or_zero)] = Field(
         default_factory=lambda settings: 12 * settings["interval"]
     )
+    slow_after: _Duration = 600.0
     enforce: bool = True
     recovery_polls: Annotated[int, PlainValidator(values.count)] = 3
     keep_open: bool = True
@@ -137,6 +139,7 @@ class Settings(BaseModel):
         default_factory=dict, max_length=64
     )
     slurm: SlurmSettings = SlurmSettings()
+    baseline: Baseline = Baseline()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -156,7 +159,8 @@ class Settings(BaseModel):
         """As JSON data. Settings hold the paths of secrets, and never the secrets."""
         # A check's arguments often hold a password.
         checks = {n: {**dict(c), "command": c.command[:1]} for n, c in self.checks.items()}
-        tables = {"checks": checks, "slurm": dict(self.slurm)}
+        baseline = self.baseline.model_dump(exclude_defaults=True)
+        tables = {"checks": checks, "slurm": dict(self.slurm), "baseline": baseline}
         data: dict[str, Any] = json.loads(json.dumps(dict(self) | tables, default=str))
         return data
 

@@ -7,9 +7,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from nodetally.settings.baseline import Baseline, CardBaseline
 from nodetally.settings.schema import Settings, SiteCheck, SlurmSettings
 from nodetally.settings.values import EntryError, detected_resources
 from nodetally.text import closest, suggest
@@ -22,6 +23,11 @@ _PLAINER = {
     "missing": "this must be given",
     "model_type": "each check is a table of its own, like [checks.scratch]",
     "too_long": "more than the limit of 64",
+}
+_TABLES: Mapping[str, type[BaseModel]] = {
+    "checks": SiteCheck,
+    "slurm": SlurmSettings,
+    "baseline": Baseline,
 }
 
 Keys = tuple[str, ...]
@@ -146,18 +152,21 @@ def _variable_keys(name: str, value: str, existing: dict[str, Any]) -> Keys | No
 
 
 def _explain(details: ErrorDetails, layers: _Layers) -> str:
-    keys = tuple(str(key) for key in details["loc"] if key != "[key]")
+    keys = tuple(key for key in details["loc"] if isinstance(key, str) and key != "[key]")
     error = details.get("ctx", {}).get("error")
     if isinstance(error, EntryError):
         keys += error.keys
     misplaced = f"If you mean the setting {keys[-1]}, move it above the first [table]"
     if details["type"] == "extra_forbidden":
-        table = SlurmSettings if keys[0] == "slurm" else SiteCheck
-        known = table.model_fields if keys[1:] else Settings.model_fields
-        cause = f"unknown setting; {suggest(keys[-1], known)}"
+        table = (
+            CardBaseline if keys[:2] == ("baseline", "cards") else _TABLES.get(keys[0], Settings)
+        )
+        cause = f"unknown setting; {suggest(keys[-1], table.model_fields)}"
         cause += f". {misplaced}" * (keys[-1] in Settings.model_fields)
     elif keys == ("slurm",):
         cause = 'this must be a table, with a line such as isolate = "gpu"'
+    elif keys[0] == "baseline" and details["type"] in ("model_type", "dict_type"):
+        cause = "this must be a table; `nodetally baseline` prints lines of the right form"
     elif details["type"] in _PLAINER:
         cause = _PLAINER[details["type"]]
     elif len(keys) == 2 and keys[1] in Settings.model_fields and keys[1] != "node":

@@ -20,8 +20,18 @@ class Claim:
         self._url = url
         # A command that is only looking holds the lock for an instant.
         self.is_ours = descriptor is None or wait_for_lock(descriptor, fcntl.LOCK_EX)
+        # When the folder's last daemon was last known to run, in seconds since the epoch.
+        self.last_alive: float | None = None
         if self.is_ours:
+            if descriptor is not None and (status := os.fstat(descriptor)).st_size:
+                self.last_alive = status.st_mtime
             self._sign()
+
+    def touch(self) -> None:
+        """Leave word that the daemon runs, for the next one to tell how long it was down."""
+        if self._descriptor is not None and self.is_ours:
+            with contextlib.suppress(OSError):
+                os.utime(self._descriptor)
 
     def wait(self) -> None:
         """Block until the other daemon has ended, and take its place."""

@@ -1,8 +1,10 @@
 """Which events make room when the history is full. Noise never pushes out a fault."""
 
+from bisect import insort
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
+from operator import attrgetter
 
 from nodetally import rules
 from nodetally.api import Event, Health
@@ -14,7 +16,8 @@ from nodetally.rules import Effect
 _RESERVE = 100
 _FAULTS = (Health.UNHEALTHY, Health.MISSING, *FAILED_STATES)
 _CIRCUMSTANCES = (
-    *("rebooted", "replaced", "removed", "driver_changed"),
+    *("rebooted", "replaced", "removed", "driver_changed", "power_limit_changed"),
+    *("throttled", "down"),
     *("cordoned", "uncordoned", "open", "cleared", "paused", "resumed"),
 )
 
@@ -28,7 +31,9 @@ class _Weight(IntEnum):
 
 def extended(history: History, added: Iterable[Event]) -> History:
     """If it is full, drop from the least important kind the oldest of its most repeated event."""
-    events = (*history.events, *added)
+    events = history.events
+    for event in added:
+        events = (*events, event) if event.seconds is None else _with_span(events, event)
     if len(events) <= MAX_EVENTS:
         return History(events)
     places: dict[_Weight, dict[object, deque[int]]] = {w: defaultdict(deque) for w in _Weight}
@@ -39,6 +44,14 @@ def extended(history: History, added: Iterable[Event]) -> History:
         runs = next(r for r in places.values() if sum(map(len, r.values())) > _RESERVE).values()
         dropped.add(max(filter(None, runs), key=lambda run: (len(run), -run[0])).popleft())
     return History(tuple(event for place, event in enumerate(events) if place not in dropped))
+
+
+def _with_span(events: Sequence[Event], span: Event) -> tuple[Event, ...]:
+    """An event that lasts stands where it began, in place of any earlier form of it."""
+    key = attrgetter("time", "kind", "subject")
+    others = [event for event in events if key(event) != key(span)]
+    insort(others, span, key=attrgetter("time"))
+    return tuple(others)
 
 
 def _weights(events: Sequence[Event]) -> Iterator[_Weight]:

@@ -11,12 +11,19 @@ from nodetally.facts.faults import EVENT, FAILURE, LATCH, READING
 
 _LIST_OF = {LATCH: "latches", READING: "findings", FAILURE: "failures"}
 _OF_SOURCES = "source_findings"
+# 0.2.0 takes a code that it does not know for a fatal one, so these go where it does not look.
+_LATER = "later_faults"
+_LATER_CODES = (
+    *("crippled", "slow", "off_baseline", "port_errors"),
+    *("adapter_failed", "adapter_pcie", "fabric_manager_down"),
+)
 # Each list's own names for the fields of a `Fault`.
 _NAMES = {
     "latches": {"subject": "card", "since": "time", "detail": "line"},
     "findings": {"subject": "card"},
     _OF_SOURCES: {"subject": "device"},
     "failures": {},
+    _LATER: {},
 }
 # The fields in which a list has null for "none".
 _NULLS = {("findings", "part"), (_OF_SOURCES, "subject")}
@@ -28,6 +35,7 @@ def to_format_1(state: dict[str, Any]) -> dict[str, Any]:
     for fault in stored.pop("faults"):
         if fault["source"] != EVENT:
             name = _LIST_OF.get(fault["source"], _OF_SOURCES)
+            name = _LATER if fault["code"] in _LATER_CODES else name
             del fault["announced_at"]
             fault |= {key: None for key in fault if (name, key) in _NULLS and not fault[key]}
             stored[name].append({_NAMES[name].get(key, key): v for key, v in fault.items()})

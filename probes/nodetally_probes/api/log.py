@@ -40,6 +40,8 @@ class Signal(NamedTuple):
     provisional: bool = False
     # The driver tries again and logs no success, so an old line does not show that it still fails.
     retried: bool = False
+    # What of the node it is about, such as a network adapter's address.
+    part: str = ""
 
 
 # Takes a message without the record's header.

@@ -74,6 +74,16 @@ class Containers(NamedTuple):
     cdi_command: str | None = None
 
 
+class Service(NamedTuple):
+    """A program that a vendor's cards need on some hosts."""
+
+    # The node's reason once it has ended.
+    code: str
+    # Its process's name, and its systemd unit.
+    process: str
+    unit: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Quirks:
     """Grouped by what they concern: finding cards, health, visibility variables, schedulers."""
@@ -92,6 +102,7 @@ class Quirks:
     read_log: LogReader | None = None
     # How its drivers' lines begin, where some name no card. A capture keeps those too.
     log_starts: tuple[str, ...] = ()
+    service: Service | None = None
     # The probe asks the driver whether a card needs a reset or a reboot.
     reports_recovery: bool = False
     # Its driver numbers its errors as Xids.

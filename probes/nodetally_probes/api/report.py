@@ -192,6 +192,8 @@ class DeviceReport:
     notes: tuple[str, ...] = ()
     # Whether any process is on it, whatever `Options.processes` says. None if that cannot be told.
     in_use: bool | None = None
+    # Some cards of its board may have fewer links by design, so only most of them set the norm.
+    links_may_differ: bool = False
 
     def parts(self) -> "dict[Partition, DeviceReport]":
         """The reports of its partitions, by partition."""

@@ -23,10 +23,14 @@ class Link(NamedTuple):
 
     def fastest(self, card: int | None) -> int | None:
         """The highest generation that both the slot and a card of this generation allow."""
-        speed = read_text(f"{self.folder}/../max_link_speed") if self.folder else None
-        found = re.match(r"[0-9]+(\.[0-9]+)?", speed or "")
-        slot = GENERATIONS.get(float(found[0])) if found else None
+        slot = self.generation("../max_link_speed")
         return min(card, slot) if card and slot else card
+
+    def generation(self, file: str) -> int | None:
+        """The generation of the speed in one of the card's sysfs files."""
+        speed = read_text(f"{self.folder}/{file}") if self.folder else None
+        found = re.match(r"[0-9]+(\.[0-9]+)?", speed or "")
+        return GENERATIONS.get(float(found[0])) if found else None
 
     def width_on_bus(self) -> int | None:
         """The lanes in use, as sysfs has them."""

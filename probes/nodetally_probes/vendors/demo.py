@@ -74,6 +74,9 @@ class _Simulation:
                 "temperature_celsius": round(32 + 45 * load + 12 * hot),
                 "power_watts": round(cards.watts * (0.1 + 0.85 * load), 1),
                 "power_limit_watts": cards.watts,
+                "clock_hertz": (1200 if hot else 1600) * 10**6,
+                "clock_max_hertz": 1600 * 10**6,
             },
+            throttle_reasons=("software_thermal",) if hot else (),
             conditions=(Condition(Finding.THERMAL_SLOWDOWN, "simulated"),) if hot else (),
         )

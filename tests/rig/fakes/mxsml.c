@@ -94,6 +94,12 @@ int mxSmlGetClocks(unsigned id, unsigned unit, unsigned *size, unsigned *out) {
     *size = 1;
     return unit == 11 ? ANSWER(card, "clock1", out) : unit == 3 ? ANSWER(card, "clock2", out) : UNSUPPORTED;
 }
+/* The levels, lowest first. The header wants room for 12; the unit 1 is the compute core. */
+int mxSmlGetDpmIpClockInfo(unsigned id, unsigned unit, unsigned *out, unsigned *size) {
+    CARD;
+    if (unit != 1) return UNSUPPORTED;
+    return *size = 2, out[0] = 400, ANSWER(card, "max_clock1", out + 1);
+}
 typedef struct { float speed; unsigned width; } Link;
 int mxSmlGetPcieInfo(unsigned id, Link *out) { CARD; out->speed = number_or(card, "speed", 32); return ANSWER(card, "width", &out->width); }
 int mxSmlGetPcieMaxLinkInfo(unsigned id, Link *out) { CARD; out->speed = 32; return ANSWER(card, "max_width", &out->width); }

@@ -135,6 +135,12 @@ int nvmlDeviceGetClockInfo(Gpu gpu, unsigned type, unsigned *out) {
     ENTER(gpu);
     return ANSWER(gpu, numbered(key, "clock", type), out);
 }
+int nvmlDeviceGetMaxClockInfo(Gpu gpu, unsigned type, unsigned *out) {
+    char key[32];
+    ENTER(gpu);
+    return ANSWER(gpu, numbered(key, "max_clock", type), out);
+}
+NUMBER(GetPowerManagementDefaultLimit, unsigned, "default_limit_mw")
 int nvmlDeviceGetTotalEccErrors(Gpu gpu, unsigned kind, unsigned counter, u64 *out) {
     ENTER(gpu);
     if (number_or(gpu, "ecc_off", 0)) return UNSUPPORTED;
@@ -259,7 +265,7 @@ typedef struct { unsigned id, scope; long long time, latency; unsigned type, cod
 static const struct { unsigned id, type; const char *key; } ALSO_CALLS[] = {
     {3, 3, "ecc_corrected"}, {4, 3, "ecc_uncorrected"}, {83, 3, "energy_mj"}, {142, 1, "remap_corrected"},
     {143, 1, "remap_uncorrected"}, {144, 1, "remap_pending"}, {145, 1, "remap_failed"}, {185, 1, "power_mw"},
-    {190, 1, "power_limit_mw"}, {0},
+    {189, 1, "default_limit_mw"}, {190, 1, "power_limit_mw"}, {0},
 };
 static void answer_as_call(Gpu gpu, Field *field) {
     for (int i = 0; ALSO_CALLS[i].id; i++) {

@@ -17,7 +17,8 @@ _NAME = re.compile(r"[A-Za-z][a-z]+[A-Z]\w*")
 def test_every_function_that_the_probe_names_is_pynvmls():
     names = set()
     folder = Path(nvidia.__file__).parent
-    for file in set(folder.glob("*.py")) - {folder / "cuda.py"}:
+    # A name that is wrong in smi_calls.py shows as a value that a replay lacks.
+    for file in set(folder.glob("*.py")) - {folder / "cuda.py", *folder.glob("smi*.py")}:
         for node in ast.walk(ast.parse(file.read_text())):
             match node:
                 case ast.Constant(str(text)) if _NAME.fullmatch(text) and not text.endswith("Val"):
@@ -33,8 +34,8 @@ def test_every_function_that_the_probe_names_is_pynvmls():
 def test_field_ids_and_return_codes_are_pynvmls():
     ours = (*sensors.FIELDS, *health.ECC_TOTALS, *health.REMAPPED_ROWS, health.RECOVERY_ACTION)
     theirs = """MEMORY_TEMP TOTAL_ENERGY_CONSUMPTION PCIE_REPLAY_COUNTER POWER_AVERAGE
-        POWER_CURRENT_LIMIT ECC_SBE_VOL_TOTAL ECC_DBE_VOL_TOTAL REMAPPED_COR REMAPPED_UNC
-        REMAPPED_PENDING REMAPPED_FAILURE GET_GPU_RECOVERY_ACTION
+        POWER_DEFAULT_LIMIT POWER_CURRENT_LIMIT ECC_SBE_VOL_TOTAL ECC_DBE_VOL_TOTAL
+        REMAPPED_COR REMAPPED_UNC REMAPPED_PENDING REMAPPED_FAILURE GET_GPU_RECOVERY_ACTION
         NVLINK_LINK_COUNT NVLINK_GET_STATE"""
     assert [*ours, fabric.LINK_COUNT, fabric.LINK_STATE] == [
         getattr(pynvml, f"NVML_FI_DEV_{name}") for name in theirs.split()

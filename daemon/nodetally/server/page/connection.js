@@ -60,13 +60,13 @@ async function ask(path, timeout = TIMEOUT_MS) {
   const offset = Date.parse(response.headers.get("date")) - Date.now();
   // The events have that header. It is good to a second, and the clock must not jitter with it.
   if (Math.abs(offset - clock.offset) > 3000) clock.offset = offset;
-  return response.json();
+  return { ...await response.json(), digest: response.headers.get("nodetally-history") };
 }
 
-// The history is large, so all of it is asked for only when its last event is new.
+// The history is large, so all of it is asked for only when it has changed.
 async function askForNode(known) {
   const node = await ask("v1/node");
-  const { events: [last] } = await ask("v1/events?limit=1");
-  const isCurrent = known && JSON.stringify(last) === JSON.stringify(known.at(-1));
-  return { node, events: isCurrent ? known : (await ask("v1/events", HISTORY_TIMEOUT_MS)).events };
+  const isCurrent = known?.digest && known.digest === (await ask("v1/events?limit=1")).digest;
+  const { events, digest } = isCurrent ? known : await ask("v1/events", HISTORY_TIMEOUT_MS);
+  return { node, events, digest };
 }

@@ -27,6 +27,19 @@ function memoryGauge({ readings: { memory_used_bytes: used, memory_total_bytes: 
     h("span.track", { "--share": used / total }));
 }
 
+const megahertz = (hertz) => Math.round(hertz / 1e6);
+
+function clockOf({ readings: { clock_hertz: now, clock_max_hertz: top } }) {
+  return now != null && `${megahertz(now)}${top ? ` of ${megahertz(top)}` : ""} MHz`;
+}
+
+// That an idle card has a low clock is no news.
+function throttle(card) {
+  const reasons = (card.throttle_reasons ?? []).filter((reason) => reason !== "idle");
+  const text = listed(clockOf(card), reasons.map(spaced).join(", "));
+  return reasons.length > 0 && h("span.throttle.soft", `Throttled: ${text}`);
+}
+
 function sensors({ readings: { temperature_celsius: heat, power_watts: power } }) {
   const text = listed(heat != null && `${Math.round(heat)} °C`, power != null && `${Math.round(power)} W`);
   return text && h("span.sensors", text);
@@ -100,7 +113,8 @@ function identity(card) {
   const facts = {
     Product: listed(card.product, card.vendor), Serial: card.serial, "Part number": card.part_number,
     Slot: card.slot, Firmware: card.firmware_version, Driver: card.driver_version, Index: card.index,
-    "NUMA node": card.numa_node, "Slowed by": card.throttle_reasons?.map(spaced).join(", "), UUID: card.uuid,
+    "NUMA node": card.numa_node, Clock: clockOf(card),
+    "Slowed by": card.throttle_reasons?.map(spaced).join(", "), UUID: card.uuid,
   };
   return h("dl", Object.entries(facts).filter(([, value]) => value || value === 0)
     .map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", String(value)))));
@@ -125,6 +139,7 @@ function cardRow(card) {
         card.recent_faults > 0 && h("span.faults", `${counted(card.recent_faults, "fault")} in 30 days`)),
       readings,
       why ? h("span.why.soft", withPlainTimes(why.message)) : occupants(card),
+      throttle(card),
       card.parts.length > 0 && h("span.slices", card.parts.map(slice))),
     h("div.inside",
       identity(card), reasonList(reasons), partitionTable(card), processTable(card),

@@ -4,7 +4,7 @@
 const NODE_ACTS = ["rebooted", "paused", "resumed", "cleared", "cordoned", "uncordoned", "open"];
 let drawnHistory = [];
 
-const isOfDevice = (event) => ["device", "signal"].includes(event.kind);
+const isOfDevice = (event) => ["device", "signal", "slowdown"].includes(event.kind);
 
 // An id is a slot, and stands for every card that was in it. A card's past follows it elsewhere.
 const isAbout = (event, { id, uuid }) =>
@@ -13,6 +13,7 @@ const isAbout = (event, { id, uuid }) =>
 
 const bearsOn = (event, card) =>
   isAbout(event, card) ||
+  event.kind === "daemon" ||
   (event.kind === "node" && NODE_ACTS.includes(event.state)) ||
   (event.state === "driver_changed" && event.subject === card.probe);
 

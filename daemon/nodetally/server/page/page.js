@@ -17,6 +17,7 @@ function headline({ devices, verdict }, trouble) {
 }
 
 function drawNode({ node, events }) {
+  clock.gaps = events.filter((event) => event.kind === "daemon");
   const cards = cardsOf(node.devices), trouble = troubleOf(node, cards, events);
   const { text, tone } = headline(node, trouble), name = node.resources.node;
   document.title = listed(failure ? "Not live" : tone !== "good" && text, name, "nodetally");
@@ -52,7 +53,7 @@ function draw() {
 async function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  const { error, ...fresh } = await askForNode(!failure && answer?.events).catch((error) => ({ error }));
+  const { error, ...fresh } = await askForNode(!failure && answer).catch((error) => ({ error }));
   // A new token has started another round meanwhile.
   if (mine !== round) return;
   if (error) {

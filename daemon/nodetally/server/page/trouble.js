@@ -106,17 +106,28 @@ const troubleOf = (node, cards, events) =>
   [...nodeTrouble(node), ...probeTrouble(node, events), ...cordonTrouble(node), ...deviceTrouble(node, cards, events)]
     .sort((a, b) => GRAVITY.indexOf(a.tone) - GRAVITY.indexOf(b.tone));
 
-const sinceWhen = (since) => since && h("span.since", "since ", moment(since), ", ", h("b", `${age(since)} ago`));
+// The cause may have come and gone while the daemon was down, so that time is told apart.
+function sinceWhen(since) {
+  if (!since) return null;
+  const unseen = clock.gaps.filter((gap) => gap.time >= since).reduce((sum, gap) => sum + 1000 * gap.seconds, 0);
+  return h("span.since", "since ", moment(since), ", ", h("b", `${age(since)} ago`),
+    unseen > 0 && `; the daemon was down for ${lengthOf(unseen)} of that`);
+}
+
+const withdraws = (reason) => ["unhealthy", "missing"].includes(reason.effect);
 
 // Reasons that share a remedy give it once, after the last of them.
 const reasonList = (reasons, told) => reasons.map((reason, place) =>
   h("div.reason", { key: `${reason.code} ${reason.subject}` },
-    reason.message && h("p", h("span.message", sentence(withPlainTimes(reason.message))), " ",
+    reason.message && h("p",
+      withdraws(reason) && !reasons.every(withdraws) && [h("span.state", { tone: "bad" }, "withdraws it"), " "],
+      h("span.message", sentence(withPlainTimes(reason.message))), " ",
       reason.since?.slice(0, 16) !== told?.slice(0, 16) && sinceWhen(reason.since)),
     reason.remedy !== reasons[place + 1]?.remedy && remedy(reason)));
 
 function notice({ key, word, tone, title, about, card, reasons, hit }) {
-  const since = earliest(reasons.map((reason) => reason.since));
+  // The gravest reason is first, and an older, milder one must not date it.
+  const since = earliest(reasons.filter((r) => r.effect === reasons[0].effect).map((r) => r.since));
   // With the tone in its key, one that grows graver is drawn anew, and the others need not move.
   return h("article.notice", { key: `${key} ${tone}`, tone },
     h("div.heading", badge(word, tone), h("h2", title), about && h("span.soft", about),

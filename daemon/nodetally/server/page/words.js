@@ -3,19 +3,21 @@
 const TIMESTAMP = /\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)\.\d{3}Z/g;
 const TONES = {
   good: ["fine", "healthy", "ok", "active", "active_defer"],
-  warn: ["degraded", "warning"],
+  warn: ["degraded", "warning", "throttled"],
   held: ["held", "cordoned", "paused"],
   unsure: ["unknown", "stale", "starting", "silent", "no_worker", "pending", "unreadable"],
   // A port that is down may be unused; one that matters is a reason of the node.
   plain: [
     "no_hardware", "down", "init", "armed", "removed", "replaced", "rebooted", "driver_changed",
-    "resumed", "cleared", "uncordoned", "open",
+    "resumed", "cleared", "uncordoned", "open", "power_limit_changed",
   ],
 };
 
 // Ages are counted on the daemon's clock, which stamped the times. The browser's may be wrong.
 const clock = {
   offset: 0,
+  // The events that tell of a time in which the daemon was down.
+  gaps: [],
   now: () => Date.now() + clock.offset,
 };
 
@@ -32,8 +34,10 @@ const withPlainTimes = (text) => text.replace(TIMESTAMP, "$1 $2 UTC");
 const utc = (time) => withPlainTimes(new Date(time).toISOString());
 const moment = (time) => h("time", { datetime: time }, withPlainTimes(time));
 
-function age(time) {
-  const minutes = Math.floor((clock.now() - new Date(time)) / 60_000);
+const age = (time) => lengthOf(clock.now() - new Date(time));
+
+function lengthOf(milliseconds) {
+  const minutes = Math.floor(milliseconds / 60_000);
   const hours = Math.floor(minutes / 60);
   if (minutes < 1) return "<1 min";
   if (hours < 1) return `${minutes} min`;

@@ -16,6 +16,7 @@ from nodetally.sources.source import Publish
 from nodetally.system.clock import Clock
 from nodetally.times import timestamp
 from nodetally_probes.api.log import LogReader, Signal
+from nodetally_probes.linux import mlx5
 from nodetally_probes.linux.aer import AerReader
 from nodetally_probes.vendors import all_vendors
 
@@ -27,10 +28,10 @@ _MOST_QUOTED = 300
 
 
 def log_readers() -> dict[str | None, LogReader]:
-    """Each vendor's, and under None that of PCIe errors. They serve one log, read in order."""
-    vendors = all_vendors().items()
+    """Each vendor's, and under None the one for PCIe and network adapters. They serve one log."""
+    vendors, aer = all_vendors().items(), AerReader()
     readers = [(name, read) for name, vendor in vendors if (read := vendor.quirks.read_log)]
-    return dict([*readers, (None, AerReader())])
+    return dict([*readers, (None, lambda message: aer(message) or mlx5.read_line(message))])
 
 
 class KernelLogSource:

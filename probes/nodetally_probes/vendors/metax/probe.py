@@ -119,6 +119,7 @@ class _Mxsml:
         self._layouts: dict[int, partitions.Layout] = {}
         self._sockets: dict[int, int] = {}
         self._boards: dict[int, tuple[str | None, str | None]] = {}
+        self._top_clocks: dict[int, int | None] = {}
         self._this_round: dict[int, tuple[str, DeviceReport]] = {}
         self._ecc: dict[int, tuple[float, dict[str, Any]]] = {}
 
@@ -133,6 +134,7 @@ class _Mxsml:
         if count != len(self._slots):
             self._slots = tuple(map(str, range(count)))
             self._base_ids, self._layouts, self._sockets, self._boards = {}, {}, {}, {}
+            self._top_clocks = {}
         return self._slots
 
     def listing(self) -> Listing:
@@ -230,6 +232,8 @@ class _Mxsml:
         width = None if link is None else link.width
         readings |= wiring.widths(wiring.width_on_bus(), width)
         readings |= self._ecc_counts(card)
+        if self._options.sensors:
+            readings["clock_max_hertz"] = self._top_clock(card)
         readings["links_up"], link_conditions = sensors.links(card)
         throttle = sensors.throttle_reasons(card)
         conditions += link_conditions + sensors.slowdowns(throttle or ())
@@ -256,6 +260,15 @@ class _Mxsml:
             partitions=None if parts is None else tuple(self._number(parts, index)),
             unreadable_fields=len(card.errors),
         )
+
+    def _top_clock(self, card: base.Card) -> int | None:
+        """It never changes, so it is asked only until the library has given an answer."""
+        if card.device_id in self._top_clocks:
+            return self._top_clocks[card.device_id]
+        errors, top = len(card.errors), sensors.top_clock(card)
+        if len(card.errors) == errors:
+            self._top_clocks[card.device_id] = top
+        return top
 
     def _socket(self, card: base.Card) -> int | None:
         """A card keeps its socket, so the first answer stands."""

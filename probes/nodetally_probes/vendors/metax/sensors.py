@@ -15,6 +15,7 @@ from nodetally_probes.vendors.metax.base import Card
 
 # C-class cards answer the first of each pair, N-class cards the second.
 _COMPUTE_USAGE, _COMPUTE_CLOCK, _MEMORY_CLOCK = (4, 0), (11, 1), (3, 2)
+_COMPUTE_LEVELS = (1, 0)
 _HOTSPOT, _HBM = 0, 15
 _PORT_UP, _PORT_DOWN = 1, (2, 3)
 _TRAINING_FAILED = 4
@@ -71,6 +72,14 @@ def read(card: Card) -> dict[str, Any]:
 def _clock(card: Card, units: tuple[int, int]) -> int | None:
     megahertz = card.array("Clocks", c_uint, units[0]) or card.array("Clocks", c_uint, units[1])
     return megahertz[0] * 10**6 if megahertz else None
+
+
+def top_clock(card: Card) -> int | None:
+    """The highest of the levels between which the driver moves the compute clock."""
+    levels = (
+        card.array("DpmIpClockInfo", c_uint, unit, size_last=True) for unit in _COMPUTE_LEVELS
+    )
+    return max(next(filter(None, levels), [0])) * 10**6 or None
 
 
 def ecc(card: Card) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from nodetally_probes.api import Partition, Vendor
 from nodetally_probes.api.pci import CONTROLLER_3D, VGA
 from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks, Reset
-from nodetally_probes.vendors.nvidia.doctor import diagnose
+from nodetally_probes.vendors.nvidia.doctor import FABRIC_MANAGER, diagnose
 from nodetally_probes.vendors.nvidia.log import read_line
 from nodetally_probes.vendors.nvidia.names import nvidia_type
 
@@ -81,6 +81,7 @@ VENDOR = Vendor(
     probe=f"{__name__}.probe:opened",
     quirks=Quirks(
         read_log=read_line,
+        service=FABRIC_MANAGER,
         log_starts=("NVRM: ", "nvidia-nvswitch", "nvidia-nvlink: ", "nvidia-uvm: "),
         reports_recovery=True,
         raises_xids=True,

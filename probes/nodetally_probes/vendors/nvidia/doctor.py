@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nodetally_probes.api.observation import Observation
+from nodetally_probes.api.quirks import Service
 from nodetally_probes.linux import pci
 from nodetally_probes.linux.sysfs import list_names, read_text
 from nodetally_probes.vendors.nvidia import driver
@@ -13,7 +14,9 @@ _UVM_FILES = ("nvidia-uvm", "nvidia-uvm-tools")
 # The NVSwitches beside V100s and A100s. From Hopper on, NVML reports the fabric's state.
 _OLD_SWITCHES = (0x1AC2, 0x1AF1)
 # The kernel keeps the first 15 characters of a process's name.
-_FABRIC_MANAGER = "nv-fabricmanager"[:15]
+FABRIC_MANAGER = Service(
+    "fabric_manager_down", "nv-fabricmanager"[:15], "nvidia-fabricmanager.service"
+)
 
 
 def diagnose(root: Path, container: bool) -> Iterator[Observation]:
@@ -39,7 +42,7 @@ def _uvm(root: Path) -> Observation:
 
 def _fabric_manager(root: Path, container: bool) -> Observation:
     subject, pids = "nvidia fabric", list(filter(str.isdecimal, list_names(root / "proc")))
-    if any(read_text(root / "proc" / pid / "comm") == _FABRIC_MANAGER for pid in pids):
+    if any(read_text(root / "proc" / pid / "comm") == FABRIC_MANAGER.process for pid in pids):
         return Observation("ok", subject, "Fabric Manager is running")
     if container or "1" not in pids:
         text = "the NVSwitches need Fabric Manager, and the host's processes cannot be seen"

@@ -50,6 +50,7 @@ class Fabric(NamedTuple):
     links_up: int | None = None
     idle_links: tuple[int, ...] | None = None
     peers: tuple[str, ...] = ()
+    may_differ: bool = False
 
 
 class Traffic:
@@ -82,7 +83,9 @@ def read(gpu: Gpu, identity: Identity, is_whole: bool) -> Fabric:
     wired = (info is not None and info.state == _COMPLETED) or _is_fully_wired(identity, states)
     peers = {gpu.periodic(FIXED, Gpu.address, "GetNvLinkRemotePciInfo", link) for link in up}
     known_peers = tuple(sorted(filter(None, peers)))
-    return Fabric([check], clique, len(up), idle if wired else None, known_peers)
+    # Before Ampere, a guest with half of a board has the links to the other half down.
+    is_old = _generation(identity) in (6, 7)
+    return Fabric([check], clique, len(up), idle if wired else None, known_peers, is_old)
 
 
 def _generation(identity: Identity) -> int:
@@ -91,9 +94,9 @@ def _generation(identity: Identity) -> int:
 
 
 def _is_fully_wired(identity: Identity, states: dict[int, bool]) -> bool:
-    """Cards that are joined by bridges leave links unused, and so did boards before Ampere."""
+    """Cards that are joined by bridges leave links unused."""
     name = (identity.product or "").upper()
-    if "PCIE" in name or "NVL" in name or _generation(identity) in (6, 7):
+    if "PCIE" in name or "NVL" in name or (_generation(identity) in (6, 7) and "SXM" not in name):
         return False
     # A workstation card has one bridge, which takes all of its links or is not fitted.
     return "SXM" in name or len(states) >= _BASEBOARD_LINKS or any(states.values())

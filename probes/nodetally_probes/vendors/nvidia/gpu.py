@@ -80,6 +80,8 @@ _PRIVILEGED = (
     "GetModuleId",
     "GetInforomImageVersion",
     "GetEccMode",
+    "GetMaxClockInfo",
+    "GetPowerManagementDefaultLimit",
 )
 # The address of a link's far end where that is a switch which this host's bus does not show.
 _UNSEEN_SWITCH = "FFFF:FF:FF.0"

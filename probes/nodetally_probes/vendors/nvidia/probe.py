@@ -158,8 +158,9 @@ class _Nvml:
             raise DeviceError(Finding.ACCESS_DENIED, "no reading is allowed")
 
         # These come after the checks above, which a remembered value would wrongly satisfy.
+        link = gpu.periodic(FIXED, _pcie_link, self._root, identity)
         if options.sensors:
-            readings |= sensors.slow(gpu, bool(readings["utilization_ratio"]))
+            readings |= sensors.slow(gpu, bool(readings["utilization_ratio"]), link)
             readings["link_bytes_per_second"] = self._traffic[identity.uuid].rate(gpu)
         if options.profiling:
             profiler = self._profilers[identity.uuid]
@@ -180,7 +181,6 @@ class _Nvml:
             whole and sensors.may_be_reserve(readings)
         ):
             results.append(checks.found(Finding.LEFTOVER_MEMORY, None))
-        link = gpu.periodic(FIXED, _pcie_link, self._root, identity)
         readings |= counts | _pcie_widths(gpu, link)
         readings["links_up"] = links.links_up
         limited = Condition(Finding.PERMISSION_LIMITED, ", ".join(sorted(gpu.denied)))
@@ -192,6 +192,7 @@ class _Nvml:
             throttle_reasons=throttle,
             partitions=partitions,
             idle_links=links.idle_links,
+            links_may_differ=links.may_differ,
             link_peers=links.peers,
             fabric_clique=links.clique,
             processes=users.computing if options.processes else None,

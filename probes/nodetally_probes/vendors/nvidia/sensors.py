@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 from nodetally_probes.api import Process
 from nodetally_probes.linux.native import scaled
+from nodetally_probes.linux.pcie import Link
 from nodetally_probes.vendors.nvidia.gpu import Gpu
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
 _MEMORY_V2 = 0x02000028
 # A generous bound on the share of memory that a driver keeps, as for ECC or in a virtual GPU.
 _MOST_RESERVE = 0.2
-FIELDS = (82, 83, 94, 185, 190)
-_MEMORY_TEMPERATURE, _ENERGY, _PCIE_REPLAYS, _MEAN_POWER, _POWER_LIMIT = FIELDS
+FIELDS = (82, 83, 94, 185, 189, 190)
+_MEMORY_TEMPERATURE, _ENERGY, _PCIE_REPLAYS, _MEAN_POWER, _DEFAULT_LIMIT, _POWER_LIMIT = FIELDS
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 # The binding's unversioned names raise an error of another class where a driver lacks version 3.
 _COMPUTE = (("GetComputeRunningProcesses_v3",), ("GetComputeRunningProcesses_v2",))
@@ -55,13 +56,18 @@ def read(gpu: Gpu) -> dict[str, Any]:
     }
 
 
-def slow(gpu: Gpu, is_busy: bool) -> dict[str, Any]:
+def slow(gpu: Gpu, is_busy: bool, link: Link) -> dict[str, Any]:
     """The readings that change only when they are set, or as work begins and ends."""
-    limit = gpu.fields(_POWER_LIMIT).get(_POWER_LIMIT) or gpu.periodic(
+    limits = gpu.fields(_POWER_LIMIT, _DEFAULT_LIMIT)
+    limit = limits.get(_POWER_LIMIT) or gpu.periodic(
         SLOW, Gpu.first, ("GetEnforcedPowerLimit",), ("GetPowerManagementLimit",)
     )
+    default = limits.get(_DEFAULT_LIMIT) or gpu.periodic(
+        FIXED, Gpu.get, "GetPowerManagementDefaultLimit"
+    )
+    top = gpu.periodic(FIXED, Gpu.get, "GetMaxClockInfo", _SM_CLOCK)
     clock = gpu.periodic(SLOW, Gpu.get, "GetClockInfo", _MEMORY_CLOCK, basis=is_busy)
-    best = gpu.periodic(FIXED, Gpu.get, "GetMaxPcieLinkGeneration")
+    best = gpu.periodic(FIXED, _best_generation, link)
     # An idle card's low generation must never be shown beside a load, where it is a fault.
     generation = gpu.periodic(
         SLOW,
@@ -72,6 +78,8 @@ def slow(gpu: Gpu, is_busy: bool) -> dict[str, Any]:
     )
     return {
         "power_limit_watts": scaled(limit, over=1000),
+        "power_limit_default_watts": scaled(default or None, over=1000),
+        "clock_max_hertz": scaled(top or None, times=10**6),
         "memory_clock_hertz": scaled(clock, times=10**6),
         "persistence_mode": gpu.periodic(SLOW, Gpu.get, "GetPersistenceMode"),
         "pcie_link_generation": generation,
@@ -79,6 +87,11 @@ def slow(gpu: Gpu, is_busy: bool) -> dict[str, Any]:
         "encoder_utilization_ratio": gpu.periodic(SLOW, _load, "GetEncoderUtilization", again=bool),
         "decoder_utilization_ratio": gpu.periodic(SLOW, _load, "GetDecoderUtilization", again=bool),
     }
+
+
+def _best_generation(gpu: Gpu, link: Link) -> int | None:
+    """NVML's figure may overlook a slower switch above the card."""
+    return link.fastest(gpu.get("GetMaxPcieLinkGeneration"))
 
 
 def _load(gpu: Gpu, query: str) -> float | None:

@@ -1,6 +1,7 @@
 """Finding the output of `nvidia-smi -q`, as text or as XML, and reading either into one tree."""
 
 import re
+from itertools import takewhile
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -13,7 +14,9 @@ _XML_END = "</nvidia_smi_log>"
 _LOST = re.compile(
     rf"Unable to determine the device handle for GPU ?(?:[0-9]+: )?({_ADDRESS}): ([A-Za-z ]+)"
 )
-_FAILED = re.compile(r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found).*")
+_ABOVE_A_RUN = re.compile(r"\s*(=*|<[?!].*|Unable to determine .*)")
+_NO_DRIVER = re.compile(r"(?:NVIDIA-SMI has failed|Failed to initialize NVML).*")
+_FAILED = re.compile(rf"{_NO_DRIVER.pattern}|No devices were found")
 _TABLE = re.compile(r"\| NVIDIA-SMI [0-9]")
 _WHOLE = "save all that `nvidia-smi -q` prints, with no other option"
 
@@ -37,15 +40,24 @@ def find(text: str) -> Query | None:
     ]
     # `--unit` and `--display` print under the same heading, and name no product.
     full = [run for run in runs if re.search(r"<product_name>|Product Name +:", run)]
-    lost = {parse_address(at) or at: words.strip() for at, words in _LOST.findall(text)}
     if not full:
-        _refuse_look_alikes(text, bool(runs), lost)
+        _refuse_look_alikes(text, bool(runs), _lost_in(text))
         return None
+    before, after = text[: (place := text.rindex(full[-1]))], text[place:]
+    if failure := _NO_DRIVER.search(after):
+        raise ValueError(f"a later nvidia-smi in it has failed: {failure[0][:200]}")
+    # A run tells of the GPUs that it cannot reach just above its heading.
+    above = takewhile(_ABOVE_A_RUN.fullmatch, reversed(before.splitlines()))
+    lost = _lost_in("\n".join([*above, after]))
     log = _from_xml(full[-1]) if full[-1].startswith("<") else _from_text(full[-1])
     gpus = {parse_address(gpu.get("id", "")) or "": gpu for gpu in log.findall("gpu")}
     _require_whole(log, gpus, len(lost.keys() - gpus.keys()))
-    everything: dict[str, Element | str] = {**lost, **gpus}
+    everything: dict[str, Element | str] = {**gpus, **lost}
     return Query(log, dict(sorted(everything.items())), len(full) - 1)
+
+
+def _lost_in(text: str) -> dict[str, str]:
+    return {parse_address(at) or at: words.strip() for at, words in _LOST.findall(text)}
 
 
 def _refuse_look_alikes(text: str, has_heading: bool, lost: dict[str, str]) -> None:

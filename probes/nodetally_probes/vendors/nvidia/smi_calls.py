@@ -121,7 +121,11 @@ def read_snapshot(text: str) -> Snapshot | None:
         _call("SystemGetDriverVersion", [], lambda: log.text("kmd_version", "driver_version")),
         _call("SystemGetCudaDriverVersion_v2", [], partial(_cuda_version, log)),
     ]
-    cards, untold = [], ["NVLinks, confidential computing, and the profiles of MIG instances"]
+    cards = []
+    untold = [
+        "NVLinks, confidential computing, and the profiles of MIG instances",
+        "what each PCIe slot allows, beyond what the driver says of it",
+    ]
     for index, (address, gpu) in enumerate(query.gpus.items()):
         opening = {"name": "nvmlDeviceGetHandleByIndex", "arguments": [index]}
         if isinstance(gpu, str):
@@ -188,6 +192,8 @@ def _of_gpu(gpu: _Values, handle: str, address: str) -> Iterator[Call]:
             gpu, "current_power_limit", "enforced_power_limit"
         ),
         ("ClockInfo", 1): lambda: number("clocks/sm_clock", "clocks/sm"),
+        ("MaxClockInfo", 1): lambda: number("max_clocks/sm_clock", "max_clocks/sm"),
+        ("PowerManagementDefaultLimit",): lambda: _milliwatts(gpu, "default_power_limit"),
         ("ClockInfo", 2): lambda: number("clocks/mem_clock", "clocks/memory"),
         ("RemappedRows",): partial(_remapped_rows, gpu),
         ("RetiredPagesPendingStatus",): lambda: flag(
