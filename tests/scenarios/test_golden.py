@@ -12,7 +12,9 @@ from rig import vendors
 
 GOLDEN = Path(__file__).parents[1] / "fixtures/golden"
 _VARYING_FIELDS = "library last_success_timestamp poll_seconds polls worker_starts workers marks"
-_VARYING_SERIES = re.compile(r"^(nodetally_probe_(?:last|poll|worker)\S+) \S+$", re.MULTILINE)
+_VARYING_SERIES = re.compile(
+    r"^(nodetally_(?:probe_(?:last|poll|worker)|device_throttled_seconds)\S+) \S+$", re.MULTILINE
+)
 
 
 def mixed_host(host):
@@ -32,7 +34,7 @@ def mixed_host(host):
 def steady(value):
     """Without what differs from run to run."""
     if isinstance(value, dict):
-        varying = [*_VARYING_FIELDS.split(), "since", "by", "note"]
+        varying = [*_VARYING_FIELDS.split(), "since", "by", "note", "throttled_seconds"]
         return {k: steady(v) for k, v in value.items() if k not in varying}
     return list(map(steady, value)) if isinstance(value, list) else value
 
@@ -63,6 +65,7 @@ def test_the_node_and_the_scrapes_are_as_stored(host, serve, cli):
     busy = mixed_host(host)
     daemon = serve(limits__GPU="5500m", reserved__CPU="500m", labels__rack="r12", deadline="20s")
     daemon.settled()
+    daemon.until(lambda view: "thermal_slowdown" in view.codes("0000:19:00.0"))
     assert cli("cordon", busy.id, "--reason", "fan noise").exit_code == 0
     busy.announce(13)
 
