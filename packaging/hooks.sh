@@ -20,7 +20,7 @@ take_over() {
         mv $unit $unit.replaced
         echo "nodetally: the earlier unit is now $unit.replaced; drop-ins still apply"
     fi
-    rm /etc/sysusers.d/nodetally.conf
+    rm -f /etc/sysusers.d/nodetally.conf /etc/systemd/system/nodetally-repair.service
     if [ -L $link ]; then ln -sfn $program $link; fi
     rm -f $enabled_once
     # It may hold the user's Ray, so it is not ours to delete.
@@ -49,12 +49,13 @@ set_up() {
     if booted && may_start; then
         systemctl $start nodetally.service ||
             echo "nodetally: the service did not start; see journalctl -u nodetally" >&2
+        systemctl --no-block try-restart nodetally-repair.service || true
     fi
 }
 
 take_down() {
     # Ray's node goes first, and drains while the daemon still answers.
-    for unit in nodetally-ray.service nodetally.service; do
+    for unit in nodetally-repair.service nodetally-ray.service nodetally.service; do
         if booted; then systemctl stop $unit || true; fi
         if has systemctl; then systemctl --quiet --no-reload disable $unit || true; fi
     done
@@ -87,6 +88,6 @@ purge() {
     [ ! -e $program ] || return 0
     rm -rf /etc/nodetally /var/lib/nodetally /etc/systemd/system/nodetally.service.replaced \
         /etc/systemd/system/nodetally.service.d /etc/systemd/system/nodetally-ray.service.d \
-        /opt/nodetally
+        /etc/systemd/system/nodetally-repair.service.d /opt/nodetally
     if slurm_names_hooks; then leave_slurm_hooks; fi
 }

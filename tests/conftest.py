@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 
@@ -6,8 +7,11 @@ from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
 from nodetally.cli import app
-from rig.daemon import Daemon, View, as_flags
+from rig.daemon import COMMAND, Daemon, View, as_flags, run
 from rig.host import Host
+from rig.programs import running
+from rig.repair import QUICK
+from rig.smi import Smi
 
 settings.register_profile(
     "seeded",
@@ -65,6 +69,33 @@ def show(cli):
         return View(json.loads(result.stdout))
 
     return look
+
+
+@pytest.fixture
+def smi(host):
+    with contextlib.ExitStack() as stack:
+        yield Smi(host, stack)
+
+
+@pytest.fixture
+def repair(host, smi):
+    """Runs `nodetally repair` to its end, with the stand-in for nvidia-smi."""
+    return lambda *words, **more: run(host, "repair", *words, *as_flags(QUICK | more), env=smi.env)
+
+
+@pytest.fixture
+def start_repair(host, smi):
+    """Likewise, but does not wait."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*words, **more):
+            logs.append(host.folder / f"repair-{len(logs)}.log")
+            command = [*COMMAND, "repair", *words, *as_flags(QUICK | more)]
+            return stack.enter_context(running(logs[-1], *command, env=host.environment(**smi.env)))
+
+        logs = []
+        yield start
+    assert not any("Traceback" in log.read_text() for log in logs)
 
 
 @pytest.fixture

@@ -191,8 +191,10 @@ class Daemon:
         assert len(found) <= 1
         return found[0] if found else None
 
-    def events(self):
-        return self.get("/v1/events").json()["events"]
+    def events(self, *, with_downtime=False):
+        """Whether a restart counts as downtime depends on this machine's speed."""
+        events = self.get("/v1/events").json()["events"]
+        return [event for event in events if with_downtime or event["kind"] != "daemon"]
 
     def has_convicted(self):
         """Whether anything was ever found faulty. The history misses none, however short."""

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 SOURCES = Path(__file__).with_name("fakes")
 BUILD = Path(__file__).parents[2] / "build" / "fakes"
+_SAVING = threading.Lock()
 FILES = {"nvml": "libnvidia-ml.so.1", "mxsml": "libmxsml.so"}
 
 
@@ -80,6 +82,11 @@ class Library(Scope):
         self.file.unlink()
 
     def save(self):
+        # The stand-in for nvidia-smi changes cards from threads of its own.
+        with _SAVING:
+            self._save()
+
+    def _save(self):
         self.values["devices"] = ",".join(scope.key for scope in self.listed)
         lines = [
             f"{scope.key}.{key}={value}".replace("\n", "\x1e")

@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from nodetally import rules
 from nodetally.api import Reason
 from nodetally.merge.remedies import filled
@@ -42,7 +40,7 @@ def _last_if_pausing(words):
     return words[0] in ("pause", "resume"), words
 
 
-def test_following_the_remedies_brings_every_device_back(host, serve, cli):
+def test_following_the_remedies_brings_every_device_back(host, serve, cli, smi):
     failed, split, cordoned = host.add_nvidia(3)
     split.split({0: "1g.10gb"})
     daemon = serve()
@@ -52,17 +50,15 @@ def test_following_the_remedies_brings_every_device_back(host, serve, cli):
     cli("cordon", cordoned.id, "--owner", "-night shift's $job")
     cli("cordon")
     view = daemon.until(lambda view: all("xid_48" in view.codes(gpu) for gpu in (failed, split)))
-    assert commands(view[failed]["reasons"][0]["remedy"]) == [
-        ["nodetally", "pause"],
-        ["nvidia-smi", "--gpu-reset", "-i", failed.id],
-        ["nodetally", "resume"],
-        ["nodetally", "clear", failed.id],
-    ]
+    assert to_paste(cli, failed.id) == [f"nodetally repair {failed.id}"]
 
     for device in (failed, f"{split.id}-mig1.0", cordoned):
         for reason in view[device]["reasons"]:
             for program, *words in commands(reason["remedy"]):
-                assert program != "nodetally" or cli(*words).exit_code == 0
+                assert (program, cli(*words, env=smi.env, interval="100ms").exit_code) == (
+                    "nodetally",
+                    0,
+                )
 
     eventually(lambda: daemon.view().gpus == (3, 3))
 
@@ -78,26 +74,6 @@ def with_nvidia_smi(host, script):
     (program := host.folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     return host.environment(PATH=f"{host.folder}:{Path(sys.executable).parent}:{os.defpath}")
-
-
-# nvidia-smi exits 255 while another client holds the GPU.
-@pytest.mark.parametrize(("status", "codes"), [(0, []), (255, ["xid_95"])])
-def test_a_pasted_remedy_returns_the_gpu_only_if_its_reset_has_worked(
-    host, serve, cli, status, codes
-):
-    gpu, other = host.add_nvidia(2)
-    daemon = serve()
-    daemon.settled()
-    gpu.announce(95)
-    daemon.until(lambda view: view.codes(gpu))
-
-    lines = "\n".join(to_paste(cli, gpu.id))
-    subprocess.run(["sh"], input=lines, text=True, env=with_nvidia_smi(host, f"exit {status}"))
-
-    assert (
-        daemon.until(lambda view: other.id in view.offered and view.state() == "ok").codes(gpu)
-        == codes
-    )
 
 
 def test_no_command_that_depends_on_a_condition_is_among_those_to_paste(host, serve, cli):
@@ -122,42 +98,22 @@ def test_no_command_that_depends_on_a_condition_is_among_those_to_paste(host, se
     ]
 
 
-def test_no_clear_is_pasted_for_a_card_that_is_worn_out(host, serve):
+def test_what_is_pasted_for_a_card_that_is_worn_out_does_not_return_it(host, serve, cli):
     (gpu,) = host.add_nvidia(unrepairable=1, ecc_uncorrected=1)
     daemon = serve()
     daemon.settled()
 
     gpu.announce(48)
 
-    view = daemon.until(lambda view: "xid_48" in view.codes(gpu))
-    assert not any("clear" in line for r in view[gpu]["reasons"] for line in r["commands"])
+    daemon.until(lambda view: "xid_48" in view.codes(gpu))
+    results = [cli(*line.split()[1:]) for line in set(to_paste(cli, gpu.id))]
+    assert [(r.exit_code, "no reset can mend it" in r.stdout) for r in results] == [(1, True)]
 
 
 def test_no_remedy_has_a_bare_clear():
     remedies = [rules.rule_for(code, {}).remedy for code in (*rules.RULES, "of_a_later_release")]
 
     assert [remedy for remedy in remedies if "clear`" in remedy] == []
-
-
-def test_a_reset_that_may_hit_other_cards_waits_for_the_whole_node(host, show):
-    (alone,) = host.add_nvidia(field230=1)
-    (by_bus,) = host.add_nvidia(field230=6)
-    metax, _ = host.add_metax(2)
-    metax.set(unavailable="a hang")
-    (amd,) = vendors.amd(host, 1)
-    host.write(f"{host.function(amd)}/ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : P")
-
-    view = show()
-
-    reasons = [view[card]["reasons"][0] for card in (alone, by_bus, metax, amd)]
-    assert [commands(reason["remedy"])[1][:3] for reason in reasons] == [
-        ["nvidia-smi", "--gpu-reset", "-i"],
-        ["nvidia-smi", "-r", "bus"],
-        ["mx-smi", "-r", "-i"],
-        ["amd-smi", "reset", "--gpureset"],
-    ]
-    waits = [("all jobs on the node" in r["remedy"], bool(r["commands"])) for r in reasons]
-    assert waits == [(False, True), (True, False), (True, False), (True, False)]
 
 
 def test_each_remedy_names_the_step_that_can_work(host, show):
@@ -174,7 +130,7 @@ def test_each_remedy_names_the_step_that_can_work(host, show):
     steps = {
         tray: "Check the NVLink switch trays",
         baseboard: "Start nvidia-fabricmanager",
-        counted: "Once its jobs have ended, run `nodetally pause`",
+        counted: f"Run `nodetally repair {counted.id}`",
         amd: "Once all jobs on the node have ended, reload amdgpu",
         fallen: "Drain and reboot the node",
         guest: "Drain and restart the virtual machine",

@@ -58,12 +58,14 @@ def test_a_job_that_was_slowed_is_found_afterwards(host, serve, cli):
 def test_the_history_tells_when_the_daemon_was_down(host, serve, how):
     host.add_nvidia()
     (first := serve(interval="10ms")).settled()
-    assert [event for event in first.events() if event["kind"] == "daemon"] == []
+    assert [event for event in first.events(with_downtime=True) if event["kind"] == "daemon"] == []
     first.stop(how)
 
     daemon = serve(interval="10ms")
 
-    (gap,) = eventually(lambda: [event for event in daemon.events() if event["kind"] == "daemon"])
+    (gap,) = eventually(
+        lambda: [event for event in daemon.events(with_downtime=True) if event["kind"] == "daemon"]
+    )
     assert (gap["state"], 0 < gap["seconds"] < 60) == ("down", True)
 
 

@@ -94,6 +94,8 @@ class Reason:
     commands: tuple[str, ...] = ()
     # What this reason alone costs, such as `degraded`; empty from an earlier release.
     effect: str = ""
+    # What its remedy comes to, if that is to `reset` the card, `reboot` or `replace` it.
+    cure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -158,6 +160,8 @@ class Device:
     inforom_version: str | None = None
     # For how long each of `throttle_reasons` has held since the daemon started, `idle` aside.
     throttled_seconds: dict[str, float] = field(default_factory=dict)
+    # How often `nodetally repair` has tried the card, by the outcome.
+    repairs: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_identified(self) -> bool:

@@ -8,7 +8,7 @@ _QUANTITY = re.compile(rf"([+-]?{_NUMBER}(?:[eE][+-]?[0-9]{{1,3}})?) ?(m|[kKMGTP
 _FACTORS = {"": Decimal(1), "m": Decimal("0.001"), "k": Decimal(1000)}
 for _power, _prefix in enumerate("KMGTP", 1):
     _FACTORS |= {_prefix: Decimal(1000**_power), f"{_prefix}i": Decimal(1024**_power)}
-_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400}
+_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION_PART = re.compile(rf"({_NUMBER}) ?({'|'.join(_SECONDS)}) ?")
 _MAX_LENGTH = 25
 _MAX_DECIMALS = 6

@@ -27,6 +27,7 @@ _COMMANDS = {
     "capture": ("recording", "Ask"),
     "replay": ("recording", "Ask"),
     **dict.fromkeys(("cordon", "uncordon", "clear", "pause", "resume"), ("marking", "Operate")),
+    "repair": ("repair", "Operate"),
     "self-test": ("self_test", "Operate"),
     "ray-start": ("ray_start", "Schedule"),
     "kubernetes": ("kubernetes", "Schedule"),

@@ -56,13 +56,13 @@ def fail(status: Status, *messages: str) -> NoReturn:
     raise typer.Exit(status)
 
 
-def seconds(flag: str, text: str, most: float = 30 * 86400) -> float:
+def seconds(flag: str, text: str, most: float = 30 * 86400, *, or_zero: bool = False) -> float:
     """A flag's duration."""
     try:
         amount = parse_duration(text)
     except ValueError as error:
         raise RefusedError(f"{flag}: {error}") from None
-    if not 0 < amount <= most:
+    if amount > most or not (amount or or_zero):
         raise RefusedError(f"{flag}: {text} is not above 0 and at most {most / 86400:g} days")
     return amount
 

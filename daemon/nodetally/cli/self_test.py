@@ -7,7 +7,7 @@ import typer
 from nodetally.api import CannotTellError, RefusedError
 from nodetally.cli.invocation import Url, say, seconds, with_settings
 from nodetally.operations.reader import NodeReader
-from nodetally.operations.self_test import Tester, record
+from nodetally.operations.self_test import DEADLINES_PER_STEP, Tester, record
 from nodetally.outputs import selection
 from nodetally.outputs.check import Status
 from nodetally.settings import Loaded
@@ -15,8 +15,6 @@ from nodetally.text import printable
 from nodetally_probes.vendors import quirks_of
 
 _WORDS = {"passed": "passed", "faulty": "FAILED", "unknown": "could not tell"}
-# Opening a context takes far longer than any query does.
-_DEADLINES_PER_STEP = 6
 
 
 @with_settings
@@ -36,7 +34,7 @@ def self_test(
     settings, reader = loaded.settings, NodeReader(loaded, url)
     if not reader.is_this_host or settings.demo:
         raise RefusedError("self-test works on the real devices of the host that it runs on")
-    deadlines = settings.init_deadline, _DEADLINES_PER_STEP * settings.deadline
+    deadlines = settings.init_deadline, DEADLINES_PER_STEP * settings.deadline
     if timeout is not None:
         deadlines = (limit := seconds("--timeout", timeout)), limit
     node = reader.look()

@@ -18,7 +18,7 @@ from nodetally.sources.marks import MarkSource
 from nodetally.sources.polled import Polled
 from nodetally.sources.ports import PortScanner
 from nodetally.sources.services import ServiceWatch
-from nodetally.sources.slurm import read_unclean
+from nodetally.sources.slurm import read_drain
 from nodetally.sources.source import Publish, Source
 from nodetally.sources.workers.source import Surroundings, VendorSource
 from nodetally.system.clock import Clock
@@ -50,7 +50,7 @@ def attach_sources(
         ports = PortScanner(settings, clock, lambda: engine.state.ports)
         _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
         file = settings.unclean_file
-        _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_unclean, file))
+        _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_drain, settings))
         for name, vendor in all_vendors().items():
             if service := vendor.quirks.service:
                 watch = ServiceWatch(settings.host_root, service, partial(_has_cards, engine, name))

@@ -72,7 +72,7 @@ class Engine:
         self._facts: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._device_events: list[tuple[str, DeviceEvent]] = []
         self._log_entries: list[LogEntry] = []
-        self._history_ends = next((e.time for e in reversed(self._history.record.events)), None)
+        self.history_ends = next((e.time for e in reversed(self._history.record.events)), None)
         self._warnings: dict[str, str] = {}
         self._snapshot: Snapshot | None = None
         self._accounts: Accounts = {}
@@ -221,7 +221,7 @@ class Engine:
             warnings=(*problems, *filter(None, self._warnings.values())),
             kernel_log=self._latest(KernelLogStatus) or KernelLogStatus(),
             log_entries=entries,
-            history_ends=self._history_ends,
+            history_ends=self.history_ends,
             ports=self._latest(PortScan),
             assignments=self._latest(Assignments) or Assignments(),
             checks=self._facts[CheckResult],

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nodetally.facts.repairs import Repairs
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -28,6 +30,12 @@ class Mark:
     by: str | None = None
     # For a `clear`: forget the card's episodes too.
     forgets: bool = False
+    # For a repair's cordon or pause: it ends with that repair's process, or else with the boot.
+    ends_with: Literal["repair", "boot"] | None = None
+    # For a repair's `clear`: end only what was announced before this time on the monotonic clock.
+    before: float | None = None
+    # For a repair's `selftest`: a test has failed, and no reboot is evidence against that.
+    outlasts_boot: bool = False
 
     @property
     def is_for_port(self) -> bool:
@@ -57,6 +65,7 @@ class Marks:
     receipts: dict[str, Receipt] = field(default_factory=dict)
     # The tokens of the pauses whose time is up. Only the daemon, which times them, fills this in.
     ended_pauses: frozenset[str] = frozenset()
+    repairs: Repairs = field(default_factory=Repairs)
 
     def time_of(self, mark: Mark) -> str | None:
         """When a mark was made."""
@@ -65,6 +74,11 @@ class Marks:
     def of(self, action: str) -> list[Mark]:
         """The marks of one kind."""
         return [mark for mark in self.found if mark.action == action]
+
+    @property
+    def is_paused_by_a_person(self) -> bool:
+        """A person's pause holds every device. A repair's holds none, so nothing is drained."""
+        return any(not m.ends_with and m.token not in self.ended_pauses for m in self.of("pause"))
 
 
 def has_expired(mark: Mark, now: float) -> bool:

@@ -94,6 +94,8 @@ class Record:
     probes: dict[str, Recorded] = field(default_factory=dict)
     node: Recorded = Recorded()
     marks: tuple[Mark, ...] = ()
+    # When the last repair that the history has told of began.
+    last_repair: str | None = None
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,15 @@ from nodetally.times import epoch_timestamp
 
 def in_force(inputs: Inputs) -> list[Mark]:
     """The cordons whose time is not up."""
-    return [mark for mark in inputs.marks.of("cordon") if not has_expired(mark, inputs.epoch)]
+    return [mark for mark in inputs.marks.of("cordon") if not is_over(mark, inputs)]
+
+
+def is_over(mark: Mark, inputs: Inputs) -> bool:
+    """Whether a cordon or a pause has ended by itself."""
+    has_rebooted = mark.ends_with == "boot" and mark.boot_id != inputs.host.machine.boot_id
+    return (
+        has_rebooted or has_expired(mark, inputs.epoch) or mark.token in inputs.marks.ended_pauses
+    )
 
 
 def targets(cordons: Sequence[Mark], devices: Sequence[Device]) -> dict[Mark, str | None]:

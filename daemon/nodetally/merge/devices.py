@@ -6,6 +6,7 @@ from dataclasses import replace
 from nodetally.api import Device, Health, ProbeStatus
 from nodetally.facts.marks import Mark
 from nodetally.facts.pods import Assignments
+from nodetally.facts.repairs import REPAIR
 from nodetally.kubelet.ids import ids_of
 from nodetally.merge.cards import Card, memory_of
 from nodetally.merge.health import Assessment
@@ -69,13 +70,14 @@ def devices_of(
         slot=card.slot,
         last_xid=_last_xid(assessment) if vendor.quirks.raises_xids else None,
         own_fault=is_recovering and assessment.card_state.own_outage,
+        repairs=inputs.marks.repairs.totals.get(card.key, {}),
     )
     shared = [*assessment.causes[""], *_exclusion(settings, whole.id, whole.uuid, whole.parent)]
     # A partition's failure passes to its card when the card is split anew.
     parts = {part.identity.uuid for part in report.partitions or ()}
-    tests = inputs.marks.of("selftest")
+    tests = [mark for mark in inputs.marks.of("selftest") if mark.owner != REPAIR]
     of_card = [m for m in tests if m.card and m.card == whole.uuid and m.uuid not in parts]
-    shared += _failed_self_tests(of_card, inputs)
+    shared += [*_failed_self_tests(of_card, inputs), *_failed_repairs(whole, inputs)]
     if report.partitions is None:
         yield _apply_rules(whole, shared, settings.policy)
         return
@@ -116,6 +118,7 @@ def _partition(
         throttled_seconds={},
         processes=live.processes,
         event_counts={},
+        repairs={},
         last_xid=None,
     )
 
@@ -168,6 +171,24 @@ def _failed_self_tests(marks: Iterable[Mark], inputs: Inputs) -> list[Cause]:
         for mark in marks
         if mark.boot_id == inputs.host.machine.boot_id
     ]
+
+
+def _failed_repairs(card: Device, inputs: Inputs) -> Iterator[Cause]:
+    """A repair leaves this mark before it resets a card, and takes it away once that is proven."""
+    marks = inputs.marks
+    held = {m.uuid or m.device for m in marks.of("cordon") if m.ends_with == "repair"}
+    for mark in (mark for mark in marks.of("selftest") if mark.owner == REPAIR):
+        is_its = mark.uuid is not None and mark.uuid == card.uuid
+        # A card that has come up under another UUID is in the same slot, and is not proven either.
+        is_this_boot = mark.boot_id == inputs.host.machine.boot_id
+        stands = (is_its and mark.outlasts_boot) or (
+            is_this_boot and (is_its or mark.device == card.id)
+        )
+        # Nothing has failed while the repair still runs, so the card has no fault for that.
+        is_under_way = not mark.reason and (mark.uuid or mark.device) in held
+        if stands and not is_under_way:
+            detail = mark.reason or "the repair did not get to its end"
+            yield Cause("repair_failed", detail, marks.time_of(mark))
 
 
 def _apply_rules(device: Device, causes: Iterable[Cause], overrides: Mapping[str, str]) -> Device:

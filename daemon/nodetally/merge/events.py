@@ -3,6 +3,7 @@
 The library and the kernel log tell of the same events, and what both tell of is one fault.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -62,11 +63,13 @@ class EventCounter:
             if stands and not fault.effect:
                 self._hold(replace(fault, inherited=False))
 
-    def forget(self, key: str, codes: tuple[str, ...] = ("",)) -> None:
+    def forget(self, key: str, codes: tuple[str, ...] = ("",), before: float = math.inf) -> None:
         """Let the events whose codes begin so be over. Their counts stay, as counters must."""
         if card_state := self._card_states.get(key):
             events = {
-                code: EventCount(count.heard, count.logged) if code.startswith(codes) else count
+                code: EventCount(count.heard, count.logged)
+                if code.startswith(codes) and count.last_at < before
+                else count
                 for code, count in card_state.events.items()
             }
             self._card_states[key] = replace(card_state, events=events)

@@ -12,7 +12,7 @@ from nodetally import rules
 from nodetally.facts.faults import EVENT, LATCH, READING, Fault, Findings
 from nodetally.rules import By, Effect, Rule
 from nodetally.rules.reasons import Cause
-from nodetally.rules.rule import RESET_AND_CLEAR, WHEN_CURED, WHEN_OVER
+from nodetally.rules.rule import RESET_OR_REBOOT, WHEN_CURED, WHEN_OVER
 from nodetally.settings import Settings
 
 
@@ -116,7 +116,7 @@ class Faults:
             # `[policy]` has made an event grave enough to be latched.
             rule = rule._replace(ends=WHEN_CURED)
         if fault.effect == "unhealthy" and fault.code not in self._policy:
-            remedy = RESET_AND_CLEAR if fault.source == LATCH else rule.remedy
+            remedy = RESET_OR_REBOOT if fault.source == LATCH else rule.remedy
             rule = rule._replace(effect=Effect.UNHEALTHY, remedy=remedy)
         return rule
 

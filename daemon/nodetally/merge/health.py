@@ -19,6 +19,7 @@ from nodetally.merge.faults import Faults
 from nodetally.merge.findings import Siblings, findings_of
 from nodetally.merge.inputs import CardState, Inputs
 from nodetally.merge.occupancy import occupancy_of
+from nodetally.merge.probes import code_of
 from nodetally.rules import By, Effect
 from nodetally.rules.reasons import Cause, apply_rules
 from nodetally.settings import Settings
@@ -53,7 +54,7 @@ def assess(
     fresh_until = answer.read_at + settings.max_age if answer else NEVER
     answering = probe.state in (ProbeState.OK, ProbeState.STARTING)
     fresh = answer is not None and inputs.now < fresh_until and answering
-    causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh))})
+    causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh, inputs))})
     found: Sequence[Fault] = ()
     if answer and fresh:
         is_new, standing = answer.read_at != card_state.read_at, faults.of(key, READING)
@@ -162,7 +163,9 @@ def _after_reading(card_state: CardState, answer: Answer, own_pace: Pace) -> Car
     )
 
 
-def _presence_causes(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[Cause]:
+def _presence_causes(
+    card: Card, probe: ProbeStatus, fresh: bool, inputs: Inputs
+) -> Iterator[Cause]:
     if card.presence is Presence.NOT_LISTED and card.function:
         driver = card.function.driver
         yield Cause(card.presence.value, f"its driver is {driver}" if driver else "no driver")
@@ -173,7 +176,7 @@ def _presence_causes(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[Ca
     elif fresh:
         return
     elif not probe.can_tell:
-        yield Cause(rules.STATE_CODES[probe.state], probe.message)
+        yield Cause(str(code_of(probe.state, inputs)), probe.message)
     else:
         was_read = card.answer.read_at != NEVER if card.answer else probe.state is not ProbeState.OK
         yield Cause("stale" if was_read else "starting")

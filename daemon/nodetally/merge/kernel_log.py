@@ -90,6 +90,7 @@ def _is_cleared(entry: LogEntry, names: set[str], inputs: Inputs) -> bool:
     return any(
         (mark.device is None or mark.device in names or mark.uuid in names)
         and entry.time <= (inputs.marks.time_of(mark) or "") <= inputs.time
+        and (mark.before is None or entry.at < mark.before)
         for mark in inputs.marks.of("clear")
     )
 

@@ -18,6 +18,12 @@ _ORDINARY_WITHOUT_CARDS = (
 )
 
 
+def code_of(state: ProbeState, inputs: Inputs) -> str | None:
+    """The reason that a device carries while its probe is in this state."""
+    is_let_go = state is ProbeState.PAUSED and not inputs.marks.is_paused_by_a_person
+    return "let_go" if is_let_go else rules.STATE_CODES.get(state)
+
+
 def probe_status(name: str, cards: Sequence[Card], inputs: Inputs) -> ProbeStatus:
     """Tell "no hardware" from "cannot ask", and fresh from stale."""
     report = inputs.reports[name]
@@ -33,8 +39,9 @@ def probe_status(name: str, cards: Sequence[Card], inputs: Inputs) -> ProbeStatu
     elif state is ProbeState.OK and inputs.now >= report.taken_at + inputs.settings.max_age:
         state = ProbeState.STALE
     elif state is ProbeState.PAUSED and (pauses := inputs.marks.of("pause")):
-        message = f"until {end_of(max(pauses, key=lambda mark: mark.until or 0))}"
-    rule = rules.RULES.get(rules.STATE_CODES.get(state, ""))
+        end = end_of(max(pauses, key=lambda mark: mark.until or 0))
+        message = f"until {end}" if inputs.marks.is_paused_by_a_person else "for a repair"
+    rule = rules.RULES.get(code_of(state, inputs) or "")
     listing = (has_hardware and report.listing) or Listing(())
     return ProbeStatus(
         name=name,

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
-from nodetally.facts.faults import LATCH, NODE, Fault
+from nodetally.facts.faults import EVENT, LATCH, NODE, Fault
 from nodetally.facts.stored import Record, State
 from nodetally.merge.events import EventCounter
 from nodetally.merge.faults import Faults
@@ -42,6 +42,11 @@ def carry_out_clears(
     for mark in (mark for mark in marks if mark.token not in state.cleared):
         # A mark names its card by UUID where it can, since another card may have taken the address.
         name = mark.uuid if mark.uuid in uuids else mark.device
+        if mark.before is not None:
+            for key in filter(None, {mark.uuid, mark.device}):
+                faults.end(By.CLEAR, key, partial(_was_announced_before, mark.before))
+                counter.forget(key, before=mark.before)
+            continue
         if name is None:
             faults.end(By.CLEAR)
             state = replace(state, ports=())
@@ -66,6 +71,11 @@ def carry_out_clears(
     gone = [token for token in state.cleared if token not in tokens][-_MOST_GONE:]
     links = {key: most for key, most in state.most_links_up.items() if key not in keys}
     return replace(state, cleared=(*gone, *tokens), most_links_up=links), keys
+
+
+def _was_announced_before(reset_at: float, fault: Fault) -> bool:
+    """A reset ends no fault that has come since, and none that the card can be asked about."""
+    return fault.source in (LATCH, EVENT) and fault.announced_at < reset_at
 
 
 def _is_on_port(parts: Collection[str | None], fault: Fault) -> bool:

@@ -60,7 +60,7 @@ class MarkWriter:
 
     def put(self, mark: Mark) -> Node | None:
         """Leave a mark. Returns the daemon's node with the mark in force, if a daemon runs."""
-        replaced = self._change(partial(marks.write, self.folder, replace(mark, by=_operator())))
+        replaced = self._change(partial(marks.write, self.folder, replace(mark, by=operator())))
         if self.node is None:
             return None
         if mark.token in (node := self._reader.ask()).marks:
@@ -80,7 +80,7 @@ class MarkWriter:
 
     def remove(self, chosen: Sequence[Mark]) -> Node | None:
         """Take marks away. Returns the daemon's node without them, if a daemon runs."""
-        self._change(partial(marks.remove, self.folder, chosen, _operator()))
+        self._change(partial(marks.remove, self.folder, chosen, operator()))
         return self._reader.ask() if self.node else None
 
     def _compare(self) -> tuple[Node, Marks]:
@@ -128,7 +128,7 @@ def new_token() -> str:
     return secrets.token_hex(8)
 
 
-def _operator() -> str:
+def operator() -> str:
     """Who runs the command. It is their own word, and no proof."""
     try:
         return printable(os.environ.get("SUDO_USER") or getpass.getuser())[:64]

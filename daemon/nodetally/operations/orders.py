@@ -5,6 +5,7 @@ import time
 
 from nodetally.api import CannotTellError, Device, Node, ProbeState, RefusedError
 from nodetally.facts.marks import Mark, has_expired
+from nodetally.facts.repairs import REPAIR
 from nodetally.merge.cordons import targets
 from nodetally.operations.mark_writer import MarkWriter, new_token
 from nodetally.state import marks, pauses
@@ -69,7 +70,7 @@ def clear(writer: MarkWriter, target: str | None, *, forget: bool) -> tuple[str,
     tests = marks.read(writer.folder).of("selftest")
     # The mark stays: if the daemon dies before it has saved its state, the next carries it out.
     after = writer.put(Mark("clear", new_token(), *_names(device), forgets=forget))
-    if failed := [test for test in tests if device is None or test.card == device.uuid]:
+    if failed := [test for test in tests if device is None or _is_on(test, device)]:
         after = writer.remove(failed)
     after = after or (None if device else writer.look())
     remarks = []
@@ -85,6 +86,12 @@ def clear(writer: MarkWriter, target: str | None, *, forget: bool) -> tuple[str,
         if other.in_capacity and not other.allocatable and (device is None or device.id == other.id)
     ]
     return f"cleared {device.id if device else 'every device and port'}", remarks
+
+
+def _is_on(test: Mark, card: Device) -> bool:
+    return (card.uuid is not None and test.card == card.uuid) or (
+        test.owner == REPAIR and test.device == card.id
+    )
 
 
 def _find_port(node: Node, name: str) -> str:
@@ -108,10 +115,6 @@ def _reasons(node: Node) -> dict[tuple[str, str], str]:
 def pause(writer: MarkWriter, length: float) -> None:
     """Returns once no worker holds a driver. Raises CannotTellError."""
     clock = Clock()
-    idle = (ProbeState.PAUSED, ProbeState.NO_HARDWARE)
-
-    def holding(node: Node) -> list[str]:
-        return [probe.name for probe in node.probes if probe.state not in idle or probe.workers]
 
     def is_over() -> bool:
         found = marks.read(writer.folder).of("pause")
@@ -123,9 +126,18 @@ def pause(writer: MarkWriter, length: float) -> None:
             raise CannotTellError(f"paused, but a worker may still hold: {', '.join(names)}")
 
 
+def holding(node: Node) -> list[str]:
+    """The probes that have not let go of their driver."""
+    idle = (ProbeState.PAUSED, ProbeState.NO_HARDWARE)
+    return [probe.name for probe in node.probes if probe.state not in idle or probe.workers]
+
+
 def resume(writer: MarkWriter) -> None:
-    """Returns once the daemon polls again."""
-    writer.remove(writer.read("pause"))
+    """Returns once the daemon polls again. Raises CannotTellError."""
+    found = writer.read("pause")
+    writer.remove([mark for mark in found if not mark.ends_with])
+    if any(mark.ends_with for mark in found):
+        raise CannotTellError("a card is being reset; polling resumes as soon as that is over")
     if writer.node:
         writer.wait_for(lambda node: all(p.state is not ProbeState.PAUSED for p in node.probes))
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from nodetally.api import Device, Node, Occupancy
 from nodetally.facts.marks import Mark
+from nodetally.facts.repairs import REPAIR
 from nodetally.operations.mark_writer import MarkWriter, new_token
 from nodetally.settings import Loaded
 from nodetally.sources.host.machine import identify
@@ -19,6 +20,8 @@ from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 from nodetally_probes.vendors import quirks_of
 
 _EXIT_SECONDS = 5
+# Opening a context takes far longer than any query does.
+DEADLINES_PER_STEP = 6
 
 
 class Tester:
@@ -67,6 +70,7 @@ def record(
     earlier = [
         mark
         for mark in marks.read(loaded.settings.state_folder).of("selftest")
+        if mark.owner != REPAIR
         if mark.uuid == device.uuid or (mark.card == card and not node.find(mark.uuid or ""))
     ]
     if result.outcome == "faulty":

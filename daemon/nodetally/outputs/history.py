@@ -12,7 +12,7 @@ from nodetally.times import timestamp
 from nodetally_probes.api.pci import parse_address
 
 _LONGEST_SECONDS = 100 * 365 * 86400
-_OF_DEVICES = ("device", "signal", "slowdown")
+_OF_DEVICES = ("device", "signal", "slowdown", "repair")
 
 
 def select(

@@ -276,6 +276,12 @@ ROWS = (
         "Times that the card was withdrawn for a fault in the last 30 days.",
         lambda device: None if device.partition else device.recent_faults,
     ),
+    Row(
+        "nodetally_device_repairs_total",
+        "Times that `nodetally repair` has tried the card, by the outcome.",
+        ("device", "outcome"),
+        lambda node: (((d.id, o), n) for d in node.devices for o, n in d.repairs.items()),
+    ),
     _per_device(
         "idle",
         "1 if no process and no leftover memory is on the device.",

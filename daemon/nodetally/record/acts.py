@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nodetally.api import Event, Node
-from nodetally.facts.marks import Mark, has_expired
-from nodetally.merge.cordons import end_of, targets, terms
+from nodetally.facts.marks import Mark
+from nodetally.merge.cordons import end_of, is_over, targets, terms
 from nodetally.merge.inputs import Inputs
 
 _STATES = {"cordon": "cordoned", "pause": "paused", "clear": "cleared"}
@@ -15,11 +15,7 @@ def acts(
     recorded: Sequence[Mark], node: Node, inputs: Inputs, *, is_start: bool
 ) -> tuple[tuple[Mark, ...], list[Event]]:
     """The marks to remember, and an event for each that is new, was lifted or has expired."""
-
-    def is_over(mark: Mark) -> bool:
-        return has_expired(mark, inputs.epoch) or mark.token in inputs.marks.ended_pauses
-
-    marks = tuple(m for m in inputs.marks.found if m.action in _STATES and not is_over(m))
+    marks = tuple(m for m in inputs.marks.found if m.action in _STATES and not is_over(m, inputs))
     if marks == recorded:
         return marks, []
     old, new = ({mark.token for mark in some} for some in (recorded, marks))
@@ -41,10 +37,10 @@ def acts(
             continue
         by = lifters.get(mark.token)
         if mark.action == "pause":
-            events.append(event(mark, "resumed", "Expired" if is_over(mark) else "", by))
+            events.append(event(mark, "resumed", "Expired" if is_over(mark, inputs) else "", by))
         elif mark.action == "cordon":
             state = "uncordoned" if ids[mark] or node.resources.cordoned else "open"
-            how = "Expired" if is_over(mark) else "Lifted"
+            how = "Expired" if is_over(mark, inputs) else "Lifted"
             what = terms(mark.reason, mark.owner, None)
             events.append(event(mark, state, f"{how}: {what}" if what else how, by))
     for mark in marks:

@@ -9,6 +9,7 @@ from nodetally.facts.stored import History, Record, Recorded, State
 from nodetally.merge.inputs import Inputs, Snapshot
 from nodetally.record.acts import acts
 from nodetally.record.devices import DeviceChanges, told
+from nodetally.record.repairs import attempts_since
 
 
 def record_changes(
@@ -27,7 +28,8 @@ def record_changes(
             events.append(Event(time, "warning", name, "warning", warning))
     marks, done = acts(record.marks, node, inputs, is_start=before is None)
     probes = dict(record.probes)
-    events += [*done, *_probe_changes(probes, node, time)]
+    last_repair, repairs = attempts_since(record.last_repair, inputs.marks.repairs)
+    events += [*done, *repairs, *_probe_changes(probes, node, time)]
 
     changes = DeviceChanges(record.devices, before, node, inputs)
     for card, code, line in after.announcements:
@@ -42,7 +44,7 @@ def record_changes(
         codes = tuple(dict.fromkeys(reason.code for reason in reasons))
         events.append(Event(time, "node", name, node.health.value, told(reasons), codes))
 
-    state = replace(after.state, record=Record(changes.recorded, probes, own, marks))
+    state = replace(after.state, record=Record(changes.recorded, probes, own, marks, last_repair))
     node = replace(node, devices=changes.devices, reasons=reasons)
     return replace(after, node=node, state=state), sorted(events, key=lambda event: event.time)
 

@@ -14,7 +14,7 @@ from nodetally.merge.inputs import Inputs
 from nodetally.rules import Effect
 
 # While a device has one of these, the absence of another reason proves nothing.
-_WAITING = ("starting", "paused", "stale")
+_WAITING = ("starting", "paused", "let_go", "stale")
 # These come and go all day, or have an event of their own. They are not stored.
 _UNRECORDED = (
     *_WAITING,

@@ -10,7 +10,14 @@ from nodetally.rules.logged import LOGGED
 from nodetally.rules.node import OF_NODE
 from nodetally.rules.offers import OFFERS
 from nodetally.rules.probes import STATE_CODES, UNASKED
-from nodetally.rules.rule import EVENT_HOLD_INTERVALS, REBOOT, WHEN_CURED, By, Effect, Rule
+from nodetally.rules.rule import (
+    EVENT_HOLD_INTERVALS,
+    REBOOT_AND_INSPECT,
+    WHEN_CURED,
+    By,
+    Effect,
+    Rule,
+)
 from nodetally.rules.xids import eid_rule, xid_rule
 
 __all__ = [
@@ -36,5 +43,5 @@ def default_rule(code: str) -> Rule | None:
 def rule_for(code: str, overrides: Mapping[str, str]) -> Rule:
     """The rule in force, given the `[policy]` settings."""
     # A code that another release stored is still a fault.
-    rule = default_rule(code) or Rule(Effect.UNHEALTHY, code, REBOOT, WHEN_CURED)
+    rule = default_rule(code) or Rule(Effect.UNHEALTHY, code, REBOOT_AND_INSPECT, WHEN_CURED)
     return rule._replace(effect=Effect[overrides[code].upper()]) if code in overrides else rule

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from nodetally.rules.rule import (
+    REBOOT,
+    REPLACE,
     RESET,
-    RESET_AND_CLEAR,
-    RESET_AND_TEST,
+    RESET_OR_REBOOT,
     SEND_IN,
     WHEN_IT_ANSWERS,
     WHEN_NOT_ASKED,
@@ -56,7 +57,7 @@ FAULTS: Mapping[str, Rule] = {
     "lost": Rule(
         Effect.UNHEALTHY,
         "The driver has lost the device",
-        f"{RESET} Reboot the node if the reset fails; if it recurs, check seating and power.",
+        f"{RESET_OR_REBOOT} If it recurs, check seating and power.",
         WHEN_IT_ANSWERS,
     ),
     "timed_out": Rule(Effect.UNHEALTHY, "The device does not answer", RESET, WHEN_IT_ANSWERS),
@@ -82,27 +83,25 @@ FAULTS: Mapping[str, Rule] = {
     "reset_required": Rule(
         Effect.UNHEALTHY, "The device needs a reset", RESET, WHEN_NOT_ASKED, True
     ),
-    "reboot_required": Rule(
-        Effect.UNHEALTHY, "The device needs a reboot", "Drain and reboot the node.", WHEN_READ, True
-    ),
+    "reboot_required": Rule(Effect.UNHEALTHY, "The device needs a reboot", REBOOT, WHEN_READ, True),
     "remap_failed": Rule(
         Effect.UNHEALTHY,
         "A bad memory row could not be remapped",
-        "Replace the card.",
+        f"{REPLACE}.",
         WHEN_REPAIRED,
         True,
     ),
     "sram_worn": Rule(
         Effect.UNHEALTHY,
         "Its on-chip memory has passed the vendor's limit of uncorrected errors",
-        "Replace the card.",
+        f"{REPLACE}.",
         WHEN_REPAIRED,
         True,
     ),
     "memory_unrepairable": Rule(
         Effect.DEGRADED,
         "It has faulty memory that cannot be repaired",
-        "Replace the card if it has had a memory error; it is then withdrawn. "
+        f"{REPLACE} if it has had a memory error; it is then withdrawn. "
         "If it has had none, ask the vendor, as the driver may be wrong.",
         WHEN_REPAIRED,
         True,
@@ -131,16 +130,22 @@ FAULTS: Mapping[str, Rule] = {
     "ecc_double_bit": Rule(
         Effect.UNHEALTHY,
         "The device announced a double-bit memory error",
-        RESET_AND_CLEAR,
+        RESET_OR_REBOOT,
         WHEN_RESET,
         True,
     ),
     "self_test_failed": Rule(
         Effect.UNHEALTHY,
         "The device has failed its self-test",
-        RESET_AND_TEST,
+        RESET,
         Ending("when it passes, at a reboot, or with `nodetally clear`"),
         True,
+    ),
+    "repair_failed": Rule(
+        Effect.UNHEALTHY,
+        "A repair has not shown that the card works",
+        f"{RESET} If that fails too, reboot the node or have the card replaced.",
+        Ending("with a good repair or `nodetally clear`; at a reboot, unless a test has failed"),
     ),
     "crippled": Rule(
         Effect.UNHEALTHY,

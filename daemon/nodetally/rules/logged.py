@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping
 
-from nodetally.rules.rule import REBOOT, WHEN_CURED, WHEN_OVER, WHEN_STARTED, Effect, Ending, Rule
+from nodetally.rules.rule import (
+    REBOOT,
+    REBOOT_AND_INSPECT,
+    REPLACE,
+    WHEN_CURED,
+    WHEN_OVER,
+    WHEN_STARTED,
+    Effect,
+    Ending,
+    Rule,
+)
 
 
-def _fatal(meaning: str, remedy: str = REBOOT) -> Rule:
+def _fatal(meaning: str, remedy: str = REBOOT_AND_INSPECT) -> Rule:
     return Rule(Effect.UNHEALTHY, meaning, remedy, WHEN_CURED, True)
 
 
@@ -13,7 +23,11 @@ LOGGED: Mapping[str, Rule] = {
     "fell_off_bus": _fatal("The device has fallen off the bus"),
     "probe_failed": _fatal("The device was dead when the driver was bound to it"),
     "init_failed": Rule(
-        Effect.UNHEALTHY, "The driver could not initialise the device", REBOOT, WHEN_STARTED, True
+        Effect.UNHEALTHY,
+        "The driver could not initialise the device",
+        REBOOT_AND_INSPECT,
+        WHEN_STARTED,
+        True,
     ),
     "reset_failed": _fatal("The driver could not reset the device"),
     "fatal_error": _fatal(
@@ -25,11 +39,9 @@ LOGGED: Mapping[str, Rule] = {
     ),
     "pcie_fatal": _fatal(
         "The device, or a bridge above it, has had a fatal PCIe error",
-        "Reboot the node; if it recurs, reseat the card and its riser.",
+        f"{REBOOT} If it recurs, reseat the card and its riser.",
     ),
-    "bad_page_limit": _fatal(
-        "It has more bad memory pages than the driver allows", "Replace the card."
-    ),
+    "bad_page_limit": _fatal("It has more bad memory pages than the driver allows", f"{REPLACE}."),
     "bad_pages_tolerated": Rule(
         Effect.DEGRADED,
         "It is over the limit of bad memory pages, and the driver carries on",

@@ -97,6 +97,12 @@ OF_NODE: Mapping[str, Rule] = {
         "End the process that is on it. The next health check then lifts the drain.",
         until_gone("when that drain is lifted"),
     ),
+    "drained": Rule(
+        Effect.NOTE,
+        "The hooks have drained the node in Slurm",
+        "See `sinfo -R`. The health check lifts the drain once its cause is gone.",
+        until_gone("when that drain is lifted"),
+    ),
     "check_critical": Rule(
         Effect.UNHEALTHY,
         "A site check has failed twice in a row",

@@ -17,6 +17,12 @@ UNASKED: Mapping[str, Rule] = {
         RESUME,
         Ending("when the pause ends"),
     ),
+    "let_go": Rule(
+        Effect.UNKNOWN,
+        "The daemon has let go of the driver",
+        "Wait.",
+        Ending("when the reset is over"),
+    ),
     "stale": Rule(
         Effect.UNKNOWN,
         "The last answer is older than `max_age`",

@@ -80,34 +80,22 @@ WHEN_NOT_ASKED = Ending(WHEN_READ.words, By.RECOVERY | WHEN_READ.by)
 # No reboot repairs a card that is worn out.
 WHEN_REPAIRED = Ending("when the device says so, but not at a reboot", By.LOOK | By.CLEAR)
 
-# In a remedy, these are filled in for the card: its id, its vendor's command to reset it, and the
-# jobs that this command would end.
-ID, RESET_STEP, ITS_JOBS = "ID", "reset the card", "its jobs"
-_IN_A_PAUSE = f"Once {ITS_JOBS} have ended, run `nodetally pause`, {RESET_STEP}, `nodetally resume`"
-RESET = f"{_IN_A_PAUSE}."
-RESET_AND_CLEAR = (
-    f"{_IN_A_PAUSE} and, if the reset has worked, `nodetally clear ID`. "
-    "Reboot the node if the reset fails."
-)
-RESET_AND_TEST = f"{_IN_A_PAUSE} and `nodetally self-test ID`."
-REBOOT = "Drain and reboot the node; if it recurs, check the card's seating, power and cooling."
+# In a remedy, this is filled in with the id of the card or the port.
+ID = "ID"
+RESET = "Run `nodetally repair ID`, which waits for the card's jobs, resets it and tests it."
+RESET_OR_REBOOT = f"{RESET} Reboot the node if the reset fails."
+REBOOT = "Drain and reboot the node. `nodetally repair ID` does both, given a reboot command."
+REBOOT_AND_INSPECT = f"{REBOOT} If it recurs, check the card's seating, power and cooling."
+REPLACE = "Replace the card"
 RESUME = "Run `nodetally resume`."
 SEND_IN = "Have it repaired or replaced; `nodetally show ID` prints what the vendor will ask for."
 
-# The commands to paste for a remedy that has one of these sentences. No other command is ever among
+# What `nodetally repair` does for a remedy that has one of these sentences. It goes by the words,
+# so that it can never do other than an operator is told.
+CURES = {REPLACE: "replace", SEND_IN: "replace", REBOOT: "reboot", RESET: "reset"}
+# The command to paste for a remedy that has one of these sentences. No other command is ever among
 # them, since it depends on something that only the operator knows.
-TO_PASTE = {
-    RESET: ("nodetally pause", RESET_STEP, "nodetally resume"),
-    RESET_AND_CLEAR: (
-        "nodetally pause",
-        f"{RESET_STEP} &&",
-        "nodetally clear ID",
-        "nodetally resume",
-    ),
-    RESET_AND_TEST: ("nodetally pause", RESET_STEP, "nodetally resume", "nodetally self-test ID"),
-    RESUME: ("nodetally resume",),
-    SEND_IN: ("nodetally show ID",),
-}
+TO_PASTE = {RESET: "nodetally repair ID", RESUME: "nodetally resume", SEND_IN: "nodetally show ID"}
 
 # An event that degrades a device does so for this many intervals.
 EVENT_HOLD_INTERVALS = 10

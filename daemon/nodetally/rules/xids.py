@@ -4,8 +4,8 @@ import re
 
 from nodetally.rules.logged import LOGGED
 from nodetally.rules.rule import (
-    REBOOT,
-    RESET_AND_CLEAR,
+    REBOOT_AND_INSPECT,
+    RESET_OR_REBOOT,
     WHEN_LINKED,
     WHEN_RESET,
     Effect,
@@ -57,7 +57,7 @@ LINK_XIDS = (74, 136, *range(144, 151), 155)
 _REMEDIES = {
     54: "Check the card's power cables.",
     78: "Install a guest driver that suits the host's vGPU driver.",
-    79: REBOOT,
+    79: REBOOT_AND_INSPECT,
     151: "Drain and restart the virtual machine.",
 }
 
@@ -74,7 +74,7 @@ def xid_rule(code: str) -> Rule | None:
     # This is the ending once it is latched. Until then, an event ends by itself.
     ends = WHEN_LINKED if xid in LINK_XIDS else WHEN_RESET
     if xid in FATAL_XIDS:
-        return Rule(Effect.UNHEALTHY, meaning, _REMEDIES.get(xid, RESET_AND_CLEAR), ends, True)
+        return Rule(Effect.UNHEALTHY, meaning, _REMEDIES.get(xid, RESET_OR_REBOOT), ends, True)
     effect = Effect.IGNORE if xid in (*APPLICATION_XIDS, *IGNORED_XIDS) else Effect.DEGRADED
     remedy = _REMEDIES.get(xid, "If it recurs, look it up in NVIDIA's Xid catalogue.")
     return Rule(effect, meaning, remedy, ends, True)

@@ -25,6 +25,7 @@ _NEEDS = {
 }
 
 _Duration = Annotated[float, PlainValidator(values.duration)]
+_CardCommand = Annotated[tuple[str, ...], PlainValidator(values.card_command)]
 _Path = Annotated[Path, PlainValidator(values.path)]
 
 
@@ -81,6 +82,18 @@ class SlurmSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     isolate: Literal["node", "gpu"] = "node"
+
+
+class RepairSettings(BaseModel):
+    """The table `[repair]`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    reset: _CardCommand = ()
+    test: _CardCommand = ()
+    reboot: _CardCommand = ()
+    reset_timeout: _Duration = 300.0
+    test_timeout: _Duration = 3600.0
 
 
 class Settings(BaseModel):
@@ -140,6 +153,7 @@ class Settings(BaseModel):
     )
     slurm: SlurmSettings = SlurmSettings()
     baseline: Baseline = Baseline()
+    repair: RepairSettings = RepairSettings()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -157,10 +171,11 @@ class Settings(BaseModel):
 
     def shareable(self) -> dict[str, Any]:
         """As JSON data. Settings hold the paths of secrets, and never the secrets."""
-        # A check's arguments often hold a password.
+        # A command's arguments often hold a password.
         checks = {n: {**dict(c), "command": c.command[:1]} for n, c in self.checks.items()}
         baseline = self.baseline.model_dump(exclude_defaults=True)
-        tables = {"checks": checks, "slurm": dict(self.slurm), "baseline": baseline}
+        repair = {k: v[:1] if isinstance(v, tuple) else v for k, v in self.repair if v}
+        tables = dict(checks=checks, slurm=dict(self.slurm), baseline=baseline, repair=repair)
         data: dict[str, Any] = json.loads(json.dumps(dict(self) | tables, default=str))
         return data
 
@@ -173,6 +188,11 @@ class Settings(BaseModel):
     def state_folder(self) -> Path:
         """Where state is kept. A demo's stays apart from the real node's."""
         return self.state_dir / "demo" if self.demo else self.state_dir
+
+    @property
+    def drained_file(self) -> Path:
+        """Slurm's hooks keep this file for the daemon while they have the node drained."""
+        return self.state_folder / "drained-in-slurm"
 
     @property
     def unclean_file(self) -> Path:

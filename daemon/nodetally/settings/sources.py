@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from nodetally.settings.baseline import Baseline, CardBaseline
-from nodetally.settings.schema import Settings, SiteCheck, SlurmSettings
+from nodetally.settings.schema import RepairSettings, Settings, SiteCheck, SlurmSettings
 from nodetally.settings.values import EntryError, detected_resources
 from nodetally.text import closest, suggest
 
@@ -28,6 +28,7 @@ _TABLES: Mapping[str, type[BaseModel]] = {
     "checks": SiteCheck,
     "slurm": SlurmSettings,
     "baseline": Baseline,
+    "repair": RepairSettings,
 }
 
 Keys = tuple[str, ...]
@@ -165,6 +166,8 @@ def _explain(details: ErrorDetails, layers: _Layers) -> str:
         cause += f". {misplaced}" * (keys[-1] in Settings.model_fields)
     elif keys == ("slurm",):
         cause = 'this must be a table, with a line such as isolate = "gpu"'
+    elif keys == ("repair",):
+        cause = 'this must be a table, with a line such as test = ["dcgmi", "diag", "-r", "2"]'
     elif keys[0] == "baseline" and details["type"] in ("model_type", "dict_type"):
         cause = "this must be a table; `nodetally baseline` prints lines of the right form"
     elif details["type"] in _PLAINER:

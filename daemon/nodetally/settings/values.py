@@ -224,6 +224,16 @@ def command(value: object) -> tuple[str, ...]:
     return tuple(value)
 
 
+def card_command(value: object) -> tuple[str, ...]:
+    """A command in which `{uuid}` and `{address}` stand for a card's."""
+    words = command(value)
+    # A shell's `${name}` is none of ours.
+    for name in re.findall(r"(?<!\$)\{\s*\w+\s*\}", " ".join(words)):
+        if name not in ("{uuid}", "{address}"):
+            raise ValueError(f"{name} would not be filled in; only {{uuid}} and {{address}} are")
+    return words
+
+
 def _check_vendor(name: str, *others: str) -> None:
     if name not in (*all_vendors(), *broken_plugins(), *others):
         raise ValueError(f"unknown vendor; {text.suggest(name, [*all_vendors(), *others])}")

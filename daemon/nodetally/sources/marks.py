@@ -65,6 +65,13 @@ class MarkSource:
         """Seconds until polling resumes; 0 if it is not paused."""
         return max([0, *(end - self._clock.uptime() for end in self._pause_ends.values())])
 
+    @property
+    def is_paused_by_a_person(self) -> bool:
+        """False during a pause that a repair alone has asked for."""
+        return any(
+            not m.ends_with and end > self._clock.uptime() for m, end in self._pause_ends.items()
+        )
+
     async def until_paused_is(self, paused: bool) -> None:
         """Wait for a pause to begin, or to end."""
         self._pauses_changed.add(changed := asyncio.Event())

@@ -60,6 +60,8 @@ def _weights(events: Sequence[Event]) -> Iterator[_Weight]:
     for event in events:
         if event.kind == "signal":
             yield _Weight.FAULT if _is_grave(event.state) else _Weight.NOISE
+        elif event.kind == "repair":
+            yield _Weight.CIRCUMSTANCE if event.state == "blocked" else _Weight.FAULT
         elif event.state in _CIRCUMSTANCES:
             yield _Weight.CIRCUMSTANCE
         elif event.state in _FAULTS:

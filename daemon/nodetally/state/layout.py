@@ -15,7 +15,7 @@ _OF_SOURCES = "source_findings"
 _LATER = "later_faults"
 _LATER_CODES = (
     *("crippled", "slow", "off_baseline", "port_errors"),
-    *("adapter_failed", "adapter_pcie", "fabric_manager_down"),
+    *("adapter_failed", "adapter_pcie", "fabric_manager_down", "drained"),
 )
 # Each list's own names for the fields of a `Fault`.
 _NAMES = {

@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from nodetally.facts.marks import Mark, Marks, Receipt, has_expired
+from nodetally.facts.repairs import Repairs
+from nodetally.state import repairs
 from nodetally.state.files import CorruptError, NewerFormatError, read_record, write_record
 from nodetally.system.files import remove_drafts
 from nodetally.times import epoch_timestamp
@@ -97,5 +99,23 @@ def read(folder: Path, last: Marks | None = None) -> Marks:
             elif action == "cordon":
                 device = None if target == _NODE else unquote(target)
                 by_file[name] = Mark("cordon", name, device, device, "its mark cannot be read")
+    record = last.repairs
+    if repairs.LOCK in names or repairs.FILE in names:
+        try:
+            record = repairs.read(folder)
+        except (OSError, CorruptError, NewerFormatError) as error:
+            problems.append(f"{folder}/{repairs.FILE} cannot be read: {error}")
+        # Asked last, so that a repair which begins meanwhile is not taken for one that was killed.
+        if not repairs.is_running(folder):
+            by_file = {name: m for name, m in by_file.items() if m.ends_with != "repair"}
+            record = _once_over(folder, record)
     files = {mark.token: name for name, mark in by_file.items()}
-    return Marks(tuple(by_file.values()), tuple(problems), files, times, receipts)
+    return Marks(tuple(by_file.values()), tuple(problems), files, times, receipts, repairs=record)
+
+
+def _once_over(folder: Path, record: Repairs) -> Repairs:
+    """A repair may have ended well since `record` was read."""
+    with contextlib.suppress(OSError, CorruptError, NewerFormatError):
+        if record.unfinished and repairs.read(folder) == record:
+            return record.with_no_repair_running()
+    return record

@@ -14,6 +14,7 @@ from nodetally.text import printable
 _ROUTINE = (
     *("ok", "healthy", "no_hardware", "paused", "resumed", "open", "cordoned", "uncordoned"),
     *("cleared", "removed", "rebooted", "driver_changed", "power_limit_changed", "down"),
+    "repaired",
 )
 _SYSLOG_PRIORITIES = {logging.INFO: 6, logging.WARNING: 4}
 

@@ -13,6 +13,7 @@ from nodetally.api import CannotTellError, RefusedError
 from nodetally.system.files import replace_file
 
 _UNIT = "etc/systemd/system/nodetally.service"
+_REPAIR_UNIT = "etc/systemd/system/nodetally-repair.service"
 _PACKAGED_UNIT = "usr/lib/systemd/system/nodetally.service"
 _USER = "etc/sysusers.d/nodetally.conf"
 _SETTINGS = "etc/nodetally/config.toml"
@@ -28,13 +29,13 @@ def install_service(root: Path) -> str:
     hidden = live and re.match(r"/(home|root|tmp|var/tmp|run/user)/", str(program))
     if hidden or not re.fullmatch(r"[\w/.+-]+", str(program)):
         raise RefusedError(f"the service could not run {program}; install to /opt/nodetally")
-    unit = _shipped("nodetally.service").replace(_SHIPPED_PROGRAM, str(program))
     # The .deb and the .rpm bring their own unit, which a copy in /etc would hide.
     in_place = program.resolve() == Path(_SHIPPED_PROGRAM).resolve()
     packaged = in_place and (root / _PACKAGED_UNIT).exists()
     with _changing(root):
         if not packaged:
-            _write(root / _UNIT, unit)
+            for unit in (root / _UNIT, root / _REPAIR_UNIT):
+                _write(unit, _shipped(unit.name).replace(_SHIPPED_PROGRAM, str(program)))
             _write(root / _USER, _shipped("nodetally.sysusers"))
             _link(root / _LINK, program)
         if not os.path.lexists(root / _SETTINGS):
@@ -51,11 +52,12 @@ def install_service(root: Path) -> str:
 def uninstall_service(root: Path, purge: bool) -> str:
     """Stop the service and remove it. Says what was done."""
     live, packaged = _is_live(root), (root / _PACKAGED_UNIT).exists()
-    if live and (packaged or (root / _UNIT).exists()):
-        _run("systemctl", "disable", "--now", "nodetally.service")
+    for unit in (root / _REPAIR_UNIT, root / _UNIT):
+        if live and (packaged or unit.exists()):
+            _run("systemctl", "disable", "--now", unit.name)
     folders = [(root / _SETTINGS).parent, root / _STATE]
     with _changing(root):
-        for name in (_UNIT, _USER):
+        for name in (_UNIT, _REPAIR_UNIT, _USER):
             (root / name).unlink(missing_ok=True)
         if (root / _LINK).is_symlink():
             (root / _LINK).unlink()

@@ -9,6 +9,7 @@ from nodetally_probes.api.log import LogReader
 from nodetally_probes.api.observation import Observation
 from nodetally_probes.api.pci import Model
 from nodetally_probes.api.report import Partition
+from nodetally_probes.api.resets import ResetTool
 
 
 class Listed(Protocol):
@@ -41,17 +42,6 @@ class PartitionRule(NamedTuple):
     text: str
     # Given devices with the best first, the ids of those that work beside the ones before them.
     usable_together: Callable[[Sequence[Listed]], list[str]]
-
-
-class Reset(NamedTuple):
-    """One way to reset a card."""
-
-    # The vendor's command, without the card's address at its end.
-    command: str
-    # It may reset other cards too, such as those that are linked to this one.
-    is_shared: bool = False
-    # A pattern for the driver's request that calls for it. The empty one fits all.
-    sign: str = ""
 
 
 class Containers(NamedTuple):
@@ -107,8 +97,7 @@ class Quirks:
     reports_recovery: bool = False
     # Its driver numbers its errors as Xids.
     raises_xids: bool = False
-    # The first whose sign fits is used.
-    resets: tuple[Reset, ...] = ()
+    reset_tool: ResetTool = field(default_factory=ResetTool)
     # Given a reason's code and the product, a remedy in place of the rule's.
     remedy: Callable[[str, str], str | None] = lambda code, product: None
     # `module:function` of its `SelfTest`.

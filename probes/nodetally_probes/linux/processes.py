@@ -9,7 +9,7 @@ from nodetally_probes.linux.sysfs import link_name, list_names, read_text
 
 MAX_PROCESSES = 256
 # The kernel gives the first namespace this number on every host.
-_HOSTS_NAMESPACE = "pid:[4026531836]"
+HOSTS_NAMESPACE = "pid:[4026531836]"
 # The first that matches wins: a job or a pod may hold containers.
 _WORKLOADS = (
     ("slurm", re.compile(r"slurm.*?/job_(\w+)")),
@@ -23,7 +23,7 @@ _WORKLOADS = (
 def sees_all_processes(options: Options) -> bool:
     """False in a process namespace of our own, where a driver may leave the others out."""
     namespace = link_name(options.root / "proc/self/ns/pid")
-    return not options.container if namespace is None else namespace == _HOSTS_NAMESPACE
+    return not options.container if namespace is None else namespace == HOSTS_NAMESPACE
 
 
 def in_doubt(report: DeviceReport) -> DeviceReport:

@@ -17,7 +17,8 @@ from nodetally_probes.api import (
 )
 from nodetally_probes.api.log import ADDRESS, Signal, drm_bound, table_reader
 from nodetally_probes.api.pci import DISPLAY_CLASSES, Function
-from nodetally_probes.api.quirks import Listed, Quirks, Reset, Visible
+from nodetally_probes.api.quirks import Listed, Quirks, Visible
+from nodetally_probes.api.resets import Reset, ResetTool
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.linux import hwmon, pci
 from nodetally_probes.linux.bus import BusProbe
@@ -110,7 +111,7 @@ VENDOR = Vendor(
     probe=f"{__name__}:opened",
     quirks=Quirks(
         read_log=table_reader(("xe ", "i915 ", "[drm] "), _LOG_LINES),
-        resets=(Reset("xpu-smi config --reset -d"),),
+        reset_tool=ResetTool((Reset(("xpu-smi", "config", "--reset", "-d", "{address}")),)),
         read_mask=_whole_cards,
         tiles=_tiles,
         # By default the runtime numbers tiles, not cards.

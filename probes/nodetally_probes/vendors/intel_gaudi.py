@@ -15,7 +15,8 @@ from nodetally_probes.api import (
 )
 from nodetally_probes.api.log import ADDRESS, Signal, table_reader
 from nodetally_probes.api.pci import Function
-from nodetally_probes.api.quirks import Quirks, Reset
+from nodetally_probes.api.quirks import Quirks
+from nodetally_probes.api.resets import Reset, ResetTool
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.linux import hwmon, pci
 from nodetally_probes.linux.bus import BusProbe
@@ -49,7 +50,7 @@ VENDOR = Vendor(
     probe=f"{__name__}:opened",
     quirks=Quirks(
         read_log=table_reader(("habanalabs ", "accel "), _LOG_LINES),
-        resets=(Reset("hl-smi --reset-aip -i"),),
+        reset_tool=ResetTool((Reset(("hl-smi", "--reset-aip", "-i", "{address}")),)),
     ),
 )
 

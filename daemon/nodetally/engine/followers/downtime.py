@@ -1,5 +1,7 @@
 """Telling the history of the time in which no daemon ran, and so nothing was seen."""
 
+from datetime import datetime
+
 from nodetally.api import Event
 from nodetally.engine.engine import Engine
 from nodetally.state.claim import Claim
@@ -16,6 +18,9 @@ async def keep_time(claim: Claim, engine: Engine) -> None:
     """Record how long the daemon was down, and then keep a heartbeat for the next one."""
     await engine.store.first_node()
     ended, claim.last_alive, host = claim.last_alive, None, engine.host
+    if ended and engine.history_ends:
+        # A daemon that was killed may have had events since its last heartbeat.
+        ended = max(ended, datetime.fromisoformat(engine.history_ends).timestamp())
     seconds = engine.clock.wall().timestamp() - ended if ended else 0
     if ended and host and seconds > _SHORT_INTERVALS * engine.settings.interval:
         message = f"The daemon was not running for {spoken(seconds)}, and saw nothing of that time"

@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
@@ -60,8 +59,8 @@ class Record:
 class Recorder:
     """The record, which is written as it changes. With no file, it lasts only for this run."""
 
-    def __init__(self, file: BinaryIO | None, unclean_file: Path) -> None:
-        self._file, self._unclean_file = file, unclean_file
+    def __init__(self, file: BinaryIO | None, settings: Settings) -> None:
+        self._file, self._settings = file, settings
         self.is_stored = file is not None
         try:
             self.record, self.is_new = wire.parse(file.read() if file else b"", Record), False
@@ -71,9 +70,13 @@ class Recorder:
     def update(self, **changes: Any) -> None:
         """Change some fields."""
         before, self.record = self.record, replace(self.record, **changes)
-        if before.unclean and not self.record.unclean:
-            with contextlib.suppress(OSError):
-                self._unclean_file.unlink()
+        with contextlib.suppress(OSError):
+            if before.unclean and not self.record.unclean:
+                self._settings.unclean_file.unlink(missing_ok=True)
+            if before.reasons and not self.record.reasons:
+                self._settings.drained_file.unlink()
+            elif self.record.reasons and not before.reasons:
+                replace_file(self._settings.drained_file, "", flush=False)
         if self._file and (self.record != before or self.is_new):
             descriptor, content = self._file.fileno(), wire.dump(self.record)
             try:
@@ -88,7 +91,8 @@ class Recorder:
         """Let the daemon show the drain. The record is root's alone, or anyone could lock it."""
         with contextlib.suppress(OSError):
             replace_file(
-                self._unclean_file, json.dumps({"devices": self.record.unclean, "why": why})
+                self._settings.unclean_file,
+                json.dumps({"devices": self.record.unclean, "why": why}),
             )
 
 
@@ -104,4 +108,4 @@ def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[Reco
             file = stack.enter_context(open(os.open(path, flags, 0o600), "r+b", buffering=0))
             if lock:
                 fcntl.flock(file, fcntl.LOCK_EX)
-        yield Recorder(file, settings.unclean_file)
+        yield Recorder(file, settings)

@@ -4,7 +4,7 @@
 const NODE_ACTS = ["rebooted", "paused", "resumed", "cleared", "cordoned", "uncordoned", "open"];
 let drawnHistory = [];
 
-const isOfDevice = (event) => ["device", "signal", "slowdown"].includes(event.kind);
+const isOfDevice = (event) => ["device", "signal", "slowdown", "repair"].includes(event.kind);
 
 // An id is a slot, and stands for every card that was in it. A card's past follows it elsewhere.
 const isAbout = (event, { id, uuid }) =>

@@ -7,7 +7,8 @@ const NOTES = [
 ];
 
 const isSilent = (probe) => !["ok", "no_hardware"].includes(probe.state);
-const isProbes = (reason, probe) => Boolean(probe) && isSilent(probe) && reason.remedy === probe.remedy;
+const isProbes = (reason, probe) =>
+  Boolean(probe) && isSilent(probe) && reason.remedy === probe.remedy;
 
 function nodeTrouble({ health, reasons, warnings }) {
   const isWell = health === "healthy";

@@ -2,8 +2,8 @@
 
 const TIMESTAMP = /\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)\.\d{3}Z/g;
 const TONES = {
-  good: ["fine", "healthy", "ok", "active", "active_defer"],
-  warn: ["degraded", "warning", "throttled"],
+  good: ["fine", "healthy", "ok", "active", "active_defer", "repaired"],
+  warn: ["degraded", "warning", "throttled", "blocked", "reboot_requested"],
   held: ["held", "cordoned", "paused"],
   unsure: ["unknown", "stale", "starting", "silent", "no_worker", "pending", "unreadable"],
   // A port that is down may be unused; one that matters is a reason of the node.

@@ -143,7 +143,9 @@ class VendorSource:
         await self._poller.release()
         stuck_at = self._clock.now() + self._settings.grace
         while lingering := await self._pool.survey():
-            state = ProbeState.STUCK if self._clock.now() >= stuck_at else ProbeState.SILENT
+            # The cards that work must not become faulty because a repair was tried on another.
+            is_stuck = self._clock.now() >= stuck_at and self._marks.is_paused_by_a_person
+            state = ProbeState.STUCK if is_stuck else ProbeState.SILENT
             self._poller.reporter.announce(state, f"{lingering} worker(s) cannot be killed")
             await self._clock.sleep(min(self._settings.interval, 1))
         self._poller.reporter.announce(ProbeState.PAUSED)
@@ -171,7 +173,7 @@ class VendorSource:
             for device in self._devices_with_reasons()
             if device.pci_address
             and device.health is not Health.HEALTHY
-            and not device.has_reason("starting", "paused", "stale")
+            and not device.has_reason("starting", "paused", "let_go", "stale")
         ]
         return await self._poller.poll(self._cards, wake=faulty)
 

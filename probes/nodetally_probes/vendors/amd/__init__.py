@@ -2,7 +2,8 @@
 
 from nodetally_probes.api import Model, Vendor
 from nodetally_probes.api.pci import ACCELERATOR, DISPLAY_CLASSES
-from nodetally_probes.api.quirks import Containers, Quirks, Reset
+from nodetally_probes.api.quirks import Containers, Quirks
+from nodetally_probes.api.resets import Reset, ResetTool
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.vendors.amd.log import read_line
 
@@ -52,7 +53,9 @@ VENDOR = Vendor(
     quirks=Quirks(
         read_log=read_line,
         # amdgpu resets all cards of an XGMI hive together.
-        resets=(Reset("amd-smi reset --gpureset --gpu", is_shared=True),),
+        reset_tool=ResetTool(
+            (Reset(("amd-smi", "reset", "--gpureset", "--gpu", "{address}"), is_shared=True),)
+        ),
         remedy=lambda code, product: _REMEDIES.get(code),
         masks_nest=True,
         fallback_variable="CUDA_VISIBLE_DEVICES",

@@ -2,7 +2,8 @@
 
 from nodetally_probes.api import Vendor
 from nodetally_probes.api.pci import ACCELERATOR, DISPLAY_CLASSES
-from nodetally_probes.api.quirks import Containers, Quirks, Reset
+from nodetally_probes.api.quirks import Containers, Quirks
+from nodetally_probes.api.resets import Reset, ResetTool
 from nodetally_probes.vendors.metax.log import read_line
 
 
@@ -26,7 +27,7 @@ VENDOR = Vendor(
     quirks=Quirks(
         read_log=read_line,
         # This resets the cards that are linked to it as well.
-        resets=(Reset("mx-smi -r -i", is_shared=True),),
+        reset_tool=ResetTool((Reset(("mx-smi", "-r", "-i", "{address}"), is_shared=True),)),
         unset_for_ray=("MACA_VISIBLE_DEVICES",),
         index_order={"MACA_DEVICE_ORDER": "PCI_BUS_ID"},
         slurm_flags="nvidia_gpu_env",

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from nodetally_probes.api import Partition, Vendor
 from nodetally_probes.api.pci import CONTROLLER_3D, VGA
-from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks, Reset
+from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks
 from nodetally_probes.vendors.nvidia.doctor import FABRIC_MANAGER, diagnose
 from nodetally_probes.vendors.nvidia.log import read_line
 from nodetally_probes.vendors.nvidia.names import nvidia_type
+from nodetally_probes.vendors.nvidia.reset import RESET_TOOL
 
 # By NVIDIA's MIG user guide.
 _FIRST_DRIVER_WITH_SEVERAL = 570
@@ -85,11 +86,7 @@ VENDOR = Vendor(
         log_starts=("NVRM: ", "nvidia-nvswitch", "nvidia-nvlink: ", "nvidia-uvm: "),
         reports_recovery=True,
         raises_xids=True,
-        resets=(
-            # Recovery action 6, as NVML and Xid 154 word it. Other cards may share that bus.
-            Reset("nvidia-smi -r bus -i", is_shared=True, sign=r"bus reset|\) to 0x6\b"),
-            Reset("nvidia-smi --gpu-reset -i"),
-        ),
+        reset_tool=RESET_TOOL,
         remedy=_remedy,
         self_test=f"{__name__}.cuda:self_test",
         diagnose=diagnose,
