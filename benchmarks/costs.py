@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from statistics import median
 
-from hosts import stir
+from hosts import busy_node, stir
 from rig.host import Host
 from rig.programs import output
 from subjects import NAMES, NODETALLY, Row, started, timed
@@ -90,20 +90,24 @@ def first_scrape(host: Host) -> Iterator[Row]:
 
 
 def minute(host: Host) -> Iterator[Row]:
+    # With calls that cost nothing, a program's own overhead is plainest.
+    free = busy_node(host.folder / "free", call_microseconds=0)
+    cases = {"1 s interval": (host, 1), "5 s interval": (host, 5)}
+    cases["5 s interval, with calls that cost nothing"] = (free, 5)
     with contextlib.ExitStack() as stack:
-        subjects = {(n, i): stack.enter_context(started(n, host, i)) for n in NAMES for i in (1, 5)}
-        subjects["uvicorn", 0] = stack.enter_context(started("uvicorn", host))
+        subjects = {
+            (name, title): stack.enter_context(started(name, *case))
+            for name in NAMES
+            for title, case in cases.items()
+        }
         time.sleep(3)
         before = {key: subject.cpu_seconds() for key, subject in subjects.items()}
         for turn in range(4):
-            stir(host, turn)
+            for each in (host, free):
+                stir(each, turn)
             for subject in subjects.values():
                 subject.get()
             time.sleep(15)
         spent = {key: 1000 * (s.cpu_seconds() - before[key]) for key, s in subjects.items()}
-    for interval in (1, 5):
-        yield (
-            f"CPU per minute at a {interval} s interval, ms",
-            {n: spent[n, interval] for n in NAMES},
-        )
-    yield "Of either, a uvicorn that serves nothing else, ms", {"nodetally": spent["uvicorn", 0]}
+    for title in cases:
+        yield f"CPU per minute at a {title}, ms", {name: spent[name, title] for name in NAMES}

@@ -20,13 +20,7 @@ import nvitop_exporter.cli as cli, nvitop_exporter.exporter as exporter
 cli.get_ip_address = exporter.get_ip_address = lambda: "127.0.0.1"
 cli.main()
 """
-_UVICORN = """
-import sys, uvicorn
-from starlette.responses import Response
-uvicorn.run(Response("idle"), port=int(sys.argv[1]), lifespan="off", date_header=False)
-"""
 _GOOD = {
-    "uvicorn": b"idle",
     "nodetally": b"\nnodetally_device_temperature_celsius{",
     "nvitop": b"\ngpu_temperature",
     "node": b"\nnode_cpu_seconds_total",
@@ -47,8 +41,6 @@ def timed(action: Callable[[], object]) -> float:
 def _command(name: str, port: int, interval: float) -> list[str]:
     if name == "nodetally":
         return [NODETALLY, "serve", f"--listen=127.0.0.1:{port}", f"--interval={interval}"]
-    if name == "uvicorn":
-        return [sys.executable, "-c", _UVICORN, str(port)]
     if name == "nvitop":
         flags = f"--bind-address 127.0.0.1 --port {port} --interval {interval} --hostname gpu-17"
         return [str(REPOSITORY / "build/peers/bin/python"), "-c", _NVITOP, *flags.split()]

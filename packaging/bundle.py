@@ -64,8 +64,11 @@ def assemble(arch: str, bundle: Path) -> str:
     launcher.chmod(0o755)
     _add_completions(bundle / "share", site)
     _add_licences(bundle / "share/licenses", source, libraries, site)
-    for name in ("README.md", "CHANGELOG.md", "LICENSE"):
+    # The manual has the repository's layout, so that its links and the alerts' lead somewhere.
+    for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE"):
         copy(REPOSITORY / name, bundle / "share/doc" / name)
+    shutil.copytree(REPOSITORY / "docs", bundle / "share/doc/docs")
+    (bundle / "share/doc/config").symlink_to("../nodetally")
     run("chmod", "-R", "u+w,go=rX", bundle)
     (own,) = metadata.distributions(name="nodetally", path=[str(site)])
     return own.version

@@ -49,6 +49,8 @@ def _add_system_files(root: Path) -> None:
     copy(share / "nodetally/nodetally.sysusers", root / "usr/lib/sysusers.d/nodetally.conf")
     for name in COMPLETIONS.values():
         copy(share / name, root / "usr/share" / name)
+    (root / "usr/share/doc/nodetally").mkdir(parents=True)
+    (root / "usr/share/doc/nodetally/manual").symlink_to("/opt/nodetally/share/doc")
     (root / "usr/bin").mkdir()
     (root / "usr/bin/nodetally").symlink_to("/opt/nodetally/bin/nodetally")
 

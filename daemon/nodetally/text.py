@@ -47,6 +47,11 @@ def listed(items: Sequence[str], most: int = 4) -> str:
     return printable("; ".join([*items[:most], *more]))
 
 
+def shortened(text: str, most: int) -> str:
+    """The start of a text that is too long."""
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The choice that a misspelt word most likely means."""
     by_lower = {choice.lower(): choice for choice in choices}

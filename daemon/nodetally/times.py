@@ -16,5 +16,5 @@ def epoch_timestamp(seconds: float) -> str:
 def spoken(seconds: float) -> str:
     """A length of time for people: `40 s`, `12 min` or `3 h 5 min`."""
     hours, minutes = divmod(int(seconds) // 60, 60)
-    parts = [f"{hours} h"] * bool(hours) + [f"{minutes} min"] * bool(minutes)
+    parts = [f"{count} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count]
     return " ".join(parts) or f"{seconds:.2g} s"

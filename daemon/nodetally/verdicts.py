@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nodetally.api import Device, Health, Node, ProbeState, ProbeStatus, Verdict
 from nodetally.api.node import EXCLUDE_WARNING
-from nodetally.text import listed, printable
+from nodetally.text import listed, printable, shortened
 
 # These withdraw a device for how its host is set up, and some pass at every boot. Probation
 # (`recovering`) is the device's own only if the fault before it was. One power or cooling event
@@ -20,6 +20,9 @@ NOT_OWN_FAULTS = (
     *("recovering", "expected", "driver_not_bound"),
     *("fabric_not_ready", "confidential_not_ready", "compute_prohibited"),
 )
+CAN_TAKE_WORK = "It can take work"
+# Cordons have reasons of any length and number, and the line of `check` must stay short.
+_CORDON_CHARACTERS = 100
 _BROKEN = (Health.UNHEALTHY, Health.MISSING)
 _GRAVEST_FIRST = (Health.MISSING, Health.UNHEALTHY, Health.UNKNOWN, Health.DEGRADED)
 
@@ -38,8 +41,26 @@ def judged(node: Node) -> Node:
     for device in node.devices:
         found = Judgement(_verdict(device, device.probe in failed), _first_reason(device))
         verdict, why = max(found, own, key=lambda judgement: judgement.verdict.gravity)
-        devices.append(replace(device, verdict=verdict, why=why))
+        # Copying a device is dear, and the merge makes a sound one with its verdict in place.
+        is_right = (device.verdict, device.why) == (verdict, why)
+        devices.append(device if is_right else replace(device, verdict=verdict, why=why))
     return with_devices(node, devices)
+
+
+def without_cordons_of(owner: str, node: Node) -> Node:
+    """The verdicts that the node and its devices would have if this owner lifted their cordons."""
+    cordons = tuple(cordon for cordon in node.cordons if cordon.owner != owner)
+    held, devices = {cordon.device for cordon in cordons}, []
+    for device in node.devices:
+        if device.has_reason("cordoned") and held.isdisjoint((None, device.parent, device.id)):
+            reasons = tuple(reason for reason in device.reasons if reason.code != "cordoned")
+            is_offered = all(reason.effect in ("note", "degraded") for reason in reasons)
+            device = replace(device, reasons=reasons, allocatable=is_offered)
+        devices.append(device)
+    why = "; ".join(cordon.reason for cordon in cordons if cordon.reason and not cordon.device)
+    resources = replace(node.resources, cordoned=None in held)
+    node = replace(node, devices=tuple(devices), cordons=cordons, cordon_reason=why)
+    return judged(replace(node, resources=resources))
 
 
 def judge_node_itself(node: Node) -> Judgement:
@@ -131,7 +152,7 @@ def _verdict(device: Device, has_driver_failed: bool) -> Verdict:
 
 
 def _first_reason(device: Device) -> str:
-    return printable(device.reasons[0].message) if device.reasons else "It can take work"
+    return printable(device.reasons[0].message) if device.reasons else CAN_TAKE_WORK
 
 
 def _causes(node: Node, counted: Sequence[Device]) -> list[str]:
@@ -141,9 +162,12 @@ def _causes(node: Node, counted: Sequence[Device]) -> list[str]:
     out += [f"{probe.name} {probe.state}" for probe in failed_probes(node)]
     out += [_name(device) for device in counted if device.health in _BROKEN]
     if node.resources.cordoned:
-        out.append(": ".join(filter(None, ("node cordoned", node.cordon_reason))))
-    else:
-        out += [f"{d.id} {r.message}" for d in counted for r in d.reasons if r.code == "cordoned"]
+        reason = shortened(node.cordon_reason, _CORDON_CHARACTERS)
+        out.append(f"node cordoned: {reason}" if reason else "node cordoned")
+    elif held := [(d.id, r.message) for d in counted for r in d.reasons if r.code == "cordoned"]:
+        first = f"{held[0][0]} {shortened(held[0][1], _CORDON_CHARACTERS)}"
+        others = [id for id, _ in held[1:]]
+        out += [first, *([f"also cordoned: {listed(others, 2)}"] if others else [])]
     if out:
         return out
     warnings = [f"warning: {w}" for w in node.warnings if not w.startswith(EXCLUDE_WARNING)]

@@ -201,15 +201,34 @@ def test_what_changes_slowly_is_asked_in_rotation_and_links_in_one_call(host, se
     assert calls.total() / polls < 17
 
 
-def test_links_that_must_be_asked_one_by_one_are_asked_in_every_poll(host, serve):
-    linked(host, 1, capability_major=8)
+@pytest.mark.parametrize("hears_xids", [True, False])
+def test_links_that_take_a_call_each_are_asked_in_turns_where_xids_are_heard(
+    host, serve, hears_xids
+):
+    (gpu,) = linked(host, 1, capability_major=8, event_types=0xB if hears_xids else 0)
     host.nvml.set(counted=1)
     daemon = serve(interval="10ms")
-    daemon.after_polls(8)
-    daemon.stop()
-
+    daemon.after_polls(48)
     calls = Counter(name.removeprefix("nvmlDeviceGet") for _, name in host.nvml.calls("call"))
-    assert calls["NvLinkState"] >= 18 * (calls["UtilizationRates"] - 1)
+
+    gpu.set(links_down=1)
+
+    assert (calls["NvLinkState"] < 3 * calls["UtilizationRates"]) == hears_xids
+    assert daemon.after_polls(13).codes(gpu) == ["link_down"]
+
+
+def test_an_xid_has_every_gpus_links_asked_at_once(host, serve):
+    gpus = linked(host, 6, capability_major=8)
+    daemon = serve(interval="10ms")
+    daemon.after_polls(2)
+    for gpu in gpus:
+        gpu.set(links_down=1)
+
+    gpus[0].announce(74)
+
+    daemon.until(lambda view: "xid_74" in view[gpus[0]]["event_counts"])
+    view = daemon.after_polls(1)
+    assert all("link_down" in view.codes(gpu) for gpu in gpus)
 
 
 def test_a_driver_without_the_field_values_gives_the_same_readings(host, show):

@@ -79,7 +79,7 @@ def run_checks(
         source = CheckSource(name, checks[name], Clock(), publish=lambda *facts: None)
         asyncio.run(source.run(once=True))
         results.append(result := source.result)
-        print(f"{name}: {result.state}" + f": {result.message}" * bool(result.message), flush=True)
+        print(": ".join(filter(None, (name, result.state, result.message))), flush=True)
     states = {result.state for result in results}
     if CheckState.CRITICAL in states:
         raise typer.Exit(Status.NO)

@@ -119,7 +119,9 @@ def _section(title: str, headings: str, rows: Sequence[Sequence[object]]) -> Non
 
     console = tables.console()
     console.print(tables.text(title + ("" if rows else ": none"), "bold"))
-    console.print(*[tables.table(headings, rows)] * bool(rows), "", sep="")
+    if rows:
+        console.print(tables.table(headings, rows))
+    console.print()
 
 
 def _print(result: Fleet) -> None:
@@ -127,7 +129,7 @@ def _print(result: Fleet) -> None:
     _section(f"Devices of {result.nodes} node(s)", "VENDOR TYPE CAPACITY> ALLOCATABLE>", totals)
     for title, troubles in (("Devices that are out", result.out), ("Degraded", result.degraded)):
         rows = [
-            [t.node, t.device, t.health, ", ".join(t.reasons) + f": {t.note}" * bool(t.note)]
+            [t.node, t.device, t.health, ": ".join(filter(None, (", ".join(t.reasons), t.note)))]
             for t in troubles
         ]
         _section(title, "NODE DEVICE HEALTH REASONS", rows)

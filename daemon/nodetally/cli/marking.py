@@ -88,7 +88,8 @@ def pause(
     length = seconds("--for", duration, most=7 * 86400)
     writer = MarkWriter(loaded, url)
     orders.pause(writer, length)
-    say(writer.confirmed(f"paused for {duration}; `nodetally resume` ends the pause sooner"))
+    steps = "`nodetally resume` ends the pause, and another `nodetally pause` extends it"
+    say(writer.confirmed(f"paused for {duration}; {steps}"))
 
 
 @with_settings

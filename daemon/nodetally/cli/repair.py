@@ -14,7 +14,7 @@ from nodetally.operations.reader import NodeReader
 from nodetally.outputs import selection
 from nodetally.outputs.check import Status
 from nodetally.repair import session, users
-from nodetally.repair.follow import Follower
+from nodetally.repair.follow import Repairer
 from nodetally.repair.plan import NoCureError, cards_of, family_of, plan_for, reasons_of
 from nodetally.repair.procedure import Repair, steps
 from nodetally.settings import Loaded
@@ -57,7 +57,7 @@ def repair(
     elif follow:
         logs.configure(loaded.settings)
         with _until_stopped():
-            Follower(loaded, url, patience).run()
+            Repairer(loaded, url, patience).run()
     else:
         with _until_stopped():
             raise typer.Exit(_repair_now(loaded, url, reader, target, patience))

@@ -19,6 +19,8 @@ def serve(loaded: Loaded) -> None:
     """Run the daemon: poll the accelerators, and serve the map and the metrics over HTTP."""
     from nodetally import service
 
+    for remark in loaded.remarks:
+        say(remark)
     service.serve(loaded.settings)
 
 
@@ -38,6 +40,8 @@ def check_config(loaded: Loaded) -> None:
     width = min(max(len(line) for line, _ in lines), 60)
     for line, keys in lines:
         print(printable(f"{line:{width}}  # {loaded.origins.get(keys, 'default')}"))
+    for remark in loaded.remarks:
+        say(remark)
     say(f"the settings are valid ({loaded.file or 'no file'})")
 
 
@@ -54,7 +58,7 @@ def _leaves(
 def _assignment(keys: tuple[str, ...], value: object) -> str:
     """A line of TOML; for a setting that has no value, a comment."""
     name = ".".join(key if key.isidentifier() else json.dumps(key) for key in keys)
-    if value is None:
+    if value is None or (keys[0] == "repair" and not value):
         return f"# {name} is not set"
     if isinstance(value, float):
         value = f"{value:g}s"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from nodetally.api import Device, Health, ProbeStatus
+from nodetally.api import Device, Health, ProbeStatus, Verdict
 from nodetally.facts.marks import Mark
 from nodetally.facts.pods import Assignments
 from nodetally.facts.repairs import REPAIR
@@ -15,6 +15,7 @@ from nodetally.merge.occupancy import occupancy_of
 from nodetally.rules import Effect
 from nodetally.rules.reasons import Cause, apply_rules
 from nodetally.settings import Settings
+from nodetally.verdicts import CAN_TAKE_WORK
 from nodetally_probes.api import READINGS, DeviceReport, Identity, Partition, Vendor
 from nodetally_probes.api.pci import Function
 
@@ -69,6 +70,8 @@ def devices_of(
         inforom_version=identity.inforom_version,
         slot=card.slot,
         last_xid=_last_xid(assessment) if vendor.quirks.raises_xids else None,
+        verdict=Verdict.FINE,
+        why=CAN_TAKE_WORK,
         own_fault=is_recovering and assessment.card_state.own_outage,
         repairs=inputs.marks.repairs.totals.get(card.key, {}),
     )

@@ -134,7 +134,7 @@ def losses(query: Query, window: Window, down: str, names: Mapping[str, str]) ->
     for key, numbers in steps(_DRAINED).items():
         causes[key] = dict.fromkeys(numbers, "drained") | causes[key]
     busy, cordoned, unscraped = steps(_BUSY), steps(_CORDONED), steps(down)
-    cards = _Cards(query(_PARTS, window))
+    cards = _Shares(query(_PARTS, window))
     lost, stranded = _Tally(), _Tally()
     faults: defaultdict[_Key, set[int]] = defaultdict(set)
     for key, by_step in causes.items():
@@ -177,7 +177,7 @@ def _rank(code: str) -> tuple[Effect, bool, bool, str]:
     return rules.rule_for(code, {}).effect, not is_aftermath, code.startswith("xid_"), code
 
 
-class _Cards:
+class _Shares:
     """Which card each device is a part of, and how large a part."""
 
     def __init__(self, tracks: Iterable[Track]) -> None:

@@ -173,7 +173,7 @@ ROWS = (
         "nodetally_node_cordon_info",
         "Why the whole node is cordoned, while it is. Always 1.",
         ("reason",),
-        lambda node: [((node.cordon_reason,), 1)] * node.resources.cordoned,
+        lambda node: [((node.cordon_reason,), 1 if node.resources.cordoned else None)],
     ),
     Row(
         "nodetally_node_verdict",

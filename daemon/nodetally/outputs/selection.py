@@ -49,6 +49,9 @@ def find(node: Node, name: str) -> Device:
     """The device that an operator names. Raises RefusedError."""
     if device := node.find(name):
         return device
+    # A card comes before its partitions, which have its device file too.
+    if owner := next((d for d in node.devices if name.strip() in d.device_files), None):
+        return owner
     if sharing := node.with_serial(name):
         ids = ", ".join(card.id for card in sharing)
         raise RefusedError(f"several devices have the serial {name!r}; choose from {ids}")

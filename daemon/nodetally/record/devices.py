@@ -132,7 +132,7 @@ class DeviceChanges:
             is_recovery = (
                 earlier_state not in ("", Health.HEALTHY) and device.health is Health.HEALTHY
             )
-            message = f"{'It has recovered. ' * is_recovery}{told(reasons)}".strip()
+            message = f"It has recovered. {told(reasons)}".strip() if is_recovery else told(reasons)
             self.events.append(self._event(device, "device", device.health.value, message, codes))
             self._told_for[device.id] = set(codes)
 

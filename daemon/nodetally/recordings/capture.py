@@ -24,8 +24,8 @@ from nodetally.recordings.kernel_lines import KernelLines
 from nodetally.recordings.recording import (
     CAPTURE,
     MAX_BYTES,
-    Announcement,
     Poll,
+    RecordedEvent,
     Recording,
 )
 from nodetally.settings import Settings
@@ -79,7 +79,7 @@ class _Capture:
     def __init__(self, settings: Settings, environ: Mapping[str, str], folder: Path) -> None:
         self._settings, self._environ, self._folder = settings, environ, folder
         self._polls: list[Poll] = []
-        self._events: list[Announcement] = []
+        self._events: list[RecordedEvent] = []
         self._last: dict[str, object] = {}
         self._untold: list[str] = []
 
@@ -154,7 +154,7 @@ class _Capture:
         now = time.monotonic()
         for fact in facts:
             if isinstance(fact, DeviceEvent):
-                self._events.append(Announcement(now, vendor, fact))
+                self._events.append(RecordedEvent(now, vendor, fact))
             elif isinstance(fact, VendorReport):
                 outcomes = _outcomes(vendor, fact)
                 poll = Poll(now, vendor, fact.state, fact.message, fact.listing, outcomes)

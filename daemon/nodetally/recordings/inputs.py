@@ -23,7 +23,7 @@ from nodetally.recordings.recording import (
     Sighting,
 )
 from nodetally_probes.api import ProbeState
-from nodetally_probes.api.snapshot import Snapshot
+from nodetally_probes.api.snapshot import ToolOutput
 from nodetally_probes.vendors import all_vendors
 
 _HOST = Recording(
@@ -116,7 +116,7 @@ def _log(text: str) -> list[dmesg.Line] | None:
     return bare if any(cards_in(bare)) else None
 
 
-def _snapshot(text: str) -> tuple[str, Snapshot] | None:
+def _snapshot(text: str) -> tuple[str, ToolOutput] | None:
     for name, vendor in all_vendors().items():
         if vendor.quirks.read_snapshot and (
             found := resolve_name(vendor.quirks.read_snapshot)(text)
@@ -125,7 +125,7 @@ def _snapshot(text: str) -> tuple[str, Snapshot] | None:
     return None
 
 
-def _of_snapshot(vendor: str, snapshot: Snapshot) -> Recording:
+def _of_snapshot(vendor: str, snapshot: ToolOutput) -> Recording:
     files = list(_HOST.files)
     for card in snapshot.cards:
         folder = f"sys/bus/pci/devices/{card.address}"

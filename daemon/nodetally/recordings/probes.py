@@ -25,7 +25,7 @@ _POLL_SECONDS = 20
 _REPLIES = TypeAdapter(list[protocol.Message])
 
 
-class Probes:
+class ReplayedProbes:
     """Gives the report of each poll, in order of time."""
 
     def __init__(self, recording: Recording, child: asyncio.subprocess.Process) -> None:
@@ -73,7 +73,7 @@ class Probes:
 
 
 @contextlib.asynccontextmanager
-async def started(recording: Recording) -> AsyncIterator[Probes]:
+async def started(recording: Recording) -> AsyncIterator[ReplayedProbes]:
     """The probes see the recorded variables that they read, and not this shell's."""
     environ = {name: value for name, value in os.environ.items() if not variables_in({name: value})}
     environ |= {name: recording.variables[name] for name in variables_in(recording.variables)}
@@ -86,7 +86,7 @@ async def started(recording: Recording) -> AsyncIterator[Probes]:
         limit=MAX_BYTES,
     )
     try:
-        yield Probes(recording, child)
+        yield ReplayedProbes(recording, child)
     finally:
         with contextlib.suppress(ProcessLookupError):
             child.kill()

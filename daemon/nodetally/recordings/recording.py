@@ -48,7 +48,7 @@ class Poll:
 
 
 @dataclass(frozen=True)
-class Announcement:
+class RecordedEvent:
     """An event that a library has announced."""
 
     at: float
@@ -96,7 +96,7 @@ class Recording:
     # What the running daemon answered at /v1/node.
     daemon: dict[str, Any] | None = None
     polls: tuple[Poll, ...] = ()
-    events: tuple[Announcement, ...] = ()
+    events: tuple[RecordedEvent, ...] = ()
     # Each has `at`, `vendor`, `name` and `arguments`. One that returned also has `seconds`, and
     # either `error` or `answer` with `filled`, which holds what it wrote to its arguments.
     calls: tuple[dict[str, Any], ...] = ()

@@ -21,15 +21,15 @@ from nodetally.recordings import probes
 from nodetally.recordings.capture import variables_in
 from nodetally.recordings.recording import (
     REPLAYED_SETTINGS,
-    Announcement,
     LogLine,
     Poll,
+    RecordedEvent,
     Recording,
     Sighting,
 )
 from nodetally.recordings.tree import Tree, file_name
 from nodetally.settings import Settings
-from nodetally.sources.kernel_log.kmsg import Record
+from nodetally.sources.kernel_log.kmsg import LogRecord
 from nodetally.sources.kernel_log.source import KernelLogSource
 from nodetally.sources.source import Publish, Source
 from nodetally.sources.workers.source import Surroundings
@@ -37,7 +37,7 @@ from nodetally.system.clock import Clock
 from nodetally.verdicts import judged
 from nodetally_probes.api import Options, ProbeState, Vendor
 
-_Timed = TypeVar("_Timed", Sighting, LogLine, Announcement)
+_Timed = TypeVar("_Timed", Sighting, LogLine, RecordedEvent)
 # Each is a file to make or a merge to run, so their number sets a replay's time.
 _MOST_PATHS, _MOST_POLLS = 200_000, 50_000
 
@@ -145,7 +145,7 @@ class _Replay:
         lines = list(self._due(self._lines))
         for is_backlog in (True, False):
             some = (line for line in lines if (line.at <= self._recording.began) is is_backlog)
-            records = [Record(line.sequence, line.uptime, True, line.message) for line in some]
+            records = [LogRecord(line.sequence, line.uptime, True, line.message) for line in some]
             log.take_recorded(records, is_backlog=is_backlog)
         for announcement in self._due(self._events):
             if publish := self._vendors.get(announcement.vendor):

@@ -24,7 +24,7 @@ _MOST_GRACES = 60
 _log = logging.getLogger("nodetally")
 
 
-class Follower:
+class Repairer:
     """Repairs one card after another. `wait` is how long it waits for a node to become idle."""
 
     def __init__(self, loaded: Loaded, url: str | None, wait: float) -> None:

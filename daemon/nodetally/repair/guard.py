@@ -24,7 +24,7 @@ _STEP_SECONDS = 0.02
 _TOGGLE_SECONDS = 30
 
 
-class Job(NamedTuple):
+class Command(NamedTuple):
     """A command, and how long it may take."""
 
     command: Sequence[str]
@@ -55,7 +55,7 @@ class Result(NamedTuple):
         return words if self.status is None else f"exit status {self.status}: {words}".rstrip(": ")
 
 
-def run_guarded(job: Job, lock: int) -> Result:
+def run_guarded(job: Command, lock: int) -> Result:
     """Run the job in a guard. This returns or raises only once the guard has ended."""
     guard = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, json.dumps(job)],
@@ -76,7 +76,7 @@ def run_guarded(job: Job, lock: int) -> Result:
     return Result(*json.loads(answer)) if answer else Result(None, "it was killed", True, job.after)
 
 
-def run(job: Job, *, is_guard: bool = False) -> Result:
+def run(job: Command, *, is_guard: bool = False) -> Result:
     """Run the job's command alone. A guard's standard input ends as its repair does."""
     with tempfile.TemporaryFile() as output:
         try:
@@ -102,14 +102,14 @@ def _main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # A handler, unlike SIG_IGN, is not inherited by the command.
         signal.signal(number, lambda *_: None)
-    job = Job(*json.loads(sys.argv[1]))
+    job = Command(*json.loads(sys.argv[1]))
     try:
         for command in job.before:
-            run(Job(command))
+            run(Command(command))
         is_abandoned = select.select([sys.stdin], [], [], 0)[0]
         result = Result(None, "", False) if is_abandoned else run(job, is_guard=True)
     finally:
-        failed = [command for command in job.after if run(Job(command)).status != 0]
+        failed = [command for command in job.after if run(Command(command)).status != 0]
     with contextlib.suppress(BrokenPipeError):
         print(json.dumps(result._replace(not_undone=failed)), flush=True)
 

@@ -107,7 +107,7 @@ class Repair:
         self._say(f"rebooting with {self._plan.command[0]}")
         # The command may never return, so the attempt is stored first.
         self._note()
-        job = guard.Job(
+        job = guard.Command(
             self._plan.command, self._settings.repair.reset_timeout, self._settings.grace
         )
         if (result := guard.run_guarded(job, self._session.lock)).status != 0:
@@ -168,7 +168,7 @@ class Repair:
 
     def _run_reset(self, node: Node) -> guard.Result:
         plan, mode = self._plan, self._tool.persistence
-        job = guard.Job(plan.command, self._settings.repair.reset_timeout, self._settings.grace)
+        job = guard.Command(plan.command, self._settings.repair.reset_timeout, self._settings.grace)
         persistent = tuple(self._persistent(node))
         if mode and persistent:
             self._say("turning persistence mode off for the reset")
@@ -190,7 +190,9 @@ class Repair:
             if mode and card.uuid:
                 uuid, is_on = checked(card.uuid, "UUID"), card.readings.get("persistence_mode")
                 if is_on is None:
-                    is_on = guard.run(guard.Job((*mode.query, uuid))).output.strip() == "Enabled"
+                    is_on = (
+                        guard.run(guard.Command((*mode.query, uuid))).output.strip() == "Enabled"
+                    )
                 if is_on:
                     yield uuid
 
@@ -226,11 +228,13 @@ def steps(plan: Plan, wait: float) -> list[str]:
     first = f"cordon {_held(plan)}, and wait up to {spoken(wait)} until nothing runs on it"
     if plan.is_reboot:
         return [first, f"reboot the node: {shlex.join(plan.command)}"]
-    has_mode = quirks_of(plan.card.probe).reset_tool.persistence is not None
+    mode = (
+        ", with persistence mode off" if quirks_of(plan.card.probe).reset_tool.persistence else ""
+    )
     return [
         first,
         "have the daemon let go of the driver",
-        f"reset it{', with persistence mode off' * has_mode}: {shlex.join(plan.command)}",
+        f"reset it{mode}: {shlex.join(plan.command)}",
         "read it again, and run the self-test",
         *([f"run the site's test: {shlex.join(plan.test)}"] if plan.test else []),
         "offer it again if all is well",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from nodetally.api import Health, Node, Reason
 from nodetally.operations import self_test
 from nodetally.outputs import selection
-from nodetally.repair.guard import Job, run_guarded
+from nodetally.repair.guard import Command, run_guarded
 from nodetally.repair.plan import Plan, is_grave, polls_of, reasons_of
 from nodetally.repair.session import Session
 from nodetally.verdicts import NOT_OWN_FAULTS
@@ -74,7 +74,7 @@ class Proof:
         if not self._plan.test:
             return None
         self._say(f"testing it with {self._plan.test[0]}")
-        job = Job(self._plan.test, self._session.settings.repair.test_timeout)
+        job = Command(self._plan.test, self._session.settings.repair.test_timeout)
         result = run_guarded(job, self._session.lock)
         return None if result.status == 0 else f"the site's test has not passed: {result.told}"
 

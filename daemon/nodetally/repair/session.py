@@ -99,7 +99,7 @@ class Session:
             for card in cards_of(self.node()) if attempt.persistent else ():
                 mode = quirks_of(card.probe).reset_tool.persistence
                 if mode and card.uuid in attempt.persistent:
-                    guard.run(guard.Job((*mode.turn_on, checked(card.uuid, "UUID"))))
+                    guard.run(guard.Command((*mode.turn_on, checked(card.uuid, "UUID"))))
             repairs.write(self._folder, record.with_no_repair_running())
 
 

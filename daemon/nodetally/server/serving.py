@@ -16,6 +16,20 @@ from nodetally.server.watch import Watchers
 _DRAIN_SECONDS = 1
 
 
+class _Server(uvicorn.Server):
+    """uvicorn's own main loop wakes ten times a second, only to see whether it should stop.
+
+    That is a third of an idle daemon's CPU. If uvicorn renames the method, it only ticks again.
+    """
+
+    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
+        super().__init__(config)
+        self._stopping = stopping
+
+    async def main_loop(self) -> None:
+        await self._stopping.wait()
+
+
 async def serve_http(engine: Engine, endpoint: Endpoint, stopping: asyncio.Event) -> None:
     """Serve until `stopping` is set, then give the requests under way a moment to end."""
     watchers = Watchers(endpoint.connections.most)
@@ -41,7 +55,7 @@ async def serve_http(engine: Engine, endpoint: Endpoint, stopping: asyncio.Event
         timeout_keep_alive=2 * IDLE_SECONDS,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-    server = uvicorn.Server(config)
+    server = _Server(config, stopping)
     async with asyncio.TaskGroup() as tasks:
         waking = partial(watchers.follow, engine.store)
         following = tasks.create_task(engine.supervise("waking the watchers", waking))

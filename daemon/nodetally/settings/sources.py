@@ -46,6 +46,16 @@ class Loaded:
     origins: Mapping[Keys, str]
     file: Path | None
 
+    @property
+    def remarks(self) -> list[str]:
+        """What is valid, and probably not meant. In TOML, a line below a table belongs to it."""
+        return [
+            f"{origin}: {keys[1]} is below [{keys[0]}], so it is no setting. {_move_up(keys[1])}"
+            for keys, origin in self.origins.items()
+            if keys[0] in ("labels", "resources", "types") and origin == str(self.file)
+            if len(keys) == 2 and keys[1] in Settings.model_fields and keys[1] != "node"
+        ]
+
 
 @dataclass
 class _Layers:
@@ -152,18 +162,23 @@ def _variable_keys(name: str, value: str, existing: dict[str, Any]) -> Keys | No
     )
 
 
+def _move_up(name: str) -> str:
+    return f"If you mean the setting {name}, move it above the first [table]"
+
+
 def _explain(details: ErrorDetails, layers: _Layers) -> str:
     keys = tuple(key for key in details["loc"] if isinstance(key, str) and key != "[key]")
     error = details.get("ctx", {}).get("error")
     if isinstance(error, EntryError):
         keys += error.keys
-    misplaced = f"If you mean the setting {keys[-1]}, move it above the first [table]"
+    misplaced = _move_up(keys[-1])
     if details["type"] == "extra_forbidden":
         table = (
             CardBaseline if keys[:2] == ("baseline", "cards") else _TABLES.get(keys[0], Settings)
         )
         cause = f"unknown setting; {suggest(keys[-1], table.model_fields)}"
-        cause += f". {misplaced}" * (keys[-1] in Settings.model_fields)
+        if keys[-1] in Settings.model_fields:
+            cause += f". {misplaced}"
     elif keys == ("slurm",):
         cause = 'this must be a table, with a line such as isolate = "gpu"'
     elif keys == ("repair",):

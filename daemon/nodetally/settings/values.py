@@ -115,6 +115,11 @@ def _device_name(given: str) -> str:
     card, dash, suffix = name.partition("-")
     if found := parse_address(card):
         return f"{found}{dash}{suffix}"
+    if re.fullmatch(r"[0-9a-z]{7,20}", name) and (name.isdecimal() or not _UUID.fullmatch(name)):
+        raise ValueError(
+            f"{given} may be a serial, which a board's GPUs can share; "
+            f"give the UUID that `nodetally show {given}` prints"
+        )
     if name.isdecimal():
         raise ValueError(f"{given} is an index, which can shift; give a UUID or a PCI address")
     if len(name) > 128 or not (_UUID.fullmatch(name) or re.fullmatch(r"(gpu|mig)-[\w-]+", name)):
@@ -176,7 +181,12 @@ def effect(code: str, value: object) -> str:
     """What a finding should cost."""
     adjustable = [name for name, rule in rules.RULES.items() if rule.adjustable]
     if (rule := rules.default_rule(code)) is None:
-        raise ValueError(f"unknown reason code; {text.suggest(code, [*adjustable, 'xid_79'])}")
+        # The nearest spelling of an Xid would be another Xid, which is another fault.
+        if xid := re.fullmatch(r"(?i)(?:xid)?[ _-]?0*([1-9][0-9]{0,2})", code):
+            raise ValueError(f"unknown reason code; did you mean xid_{xid[1]}?")
+        if "xid" in code.lower():
+            raise ValueError("unknown reason code; for an Xid, write xid_ and its number")
+        raise ValueError(f"unknown reason code; {text.suggest(code, adjustable)}")
     if not rule.adjustable:
         raise ValueError("this reason cannot be overridden")
     if value not in (choices := ("ignore", "degraded", "unhealthy")):

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nodetally.api.sources import SourceStatus
@@ -12,11 +12,14 @@ from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.state import marks, pauses
 from nodetally.system.clock import Calendar, Clock
+from nodetally.times import epoch_timestamp
 
 # Timers stand still while the host is suspended, and a pause does not.
 _LONGEST_SLEEP_SECONDS = 10
 # A request for the node waits this long for a slow disk. A command waits 3 s for that request.
 _READ_SECONDS = 2
+# The end of a pause is warned of for this share of its length, and for so long at most.
+_WARNING_SHARE, _WARNING_SECONDS = 0.25, 600
 
 
 class MarkSource:
@@ -46,6 +49,8 @@ class MarkSource:
         self._marks = marks.read(self._folder)
         # The uptime at which each pause ends.
         self._pause_ends: dict[Mark, float] = {}
+        # And that from which its end is warned of.
+        self._warns_from: dict[Mark, float] = {}
         self._pauses_changed: set[asyncio.Event] = set()
         self._watchers: list[Callable[[], None]] = []
         self._tokens: set[str] = set()
@@ -105,8 +110,21 @@ class MarkSource:
         ended = (
             mark.token for mark, end in self._pause_ends.items() if end <= self._clock.uptime()
         )
-        self._publish(status, replace(found, ended_pauses=frozenset(ended)))
+        problems = (*found.problems, *self._ending_pauses())
+        self._publish(status, replace(found, problems=problems, ended_pauses=frozenset(ended)))
         if found.files.keys() != self._tokens:
             self._tokens = set(found.files)
             for callback in self._watchers:
                 callback()
+
+    def _ending_pauses(self) -> Iterator[str]:
+        """A pause that runs out has the daemon open a driver that may be half installed."""
+        now, known = self._clock.uptime(), self._warns_from
+        self._warns_from = {
+            mark: known.get(mark, end - min((end - now) * _WARNING_SHARE, _WARNING_SECONDS))
+            for mark, end in self._pause_ends.items()
+        }
+        for mark, end in self._pause_ends.items():
+            if self._warns_from[mark] <= now < end and not mark.ends_with:
+                when = epoch_timestamp(mark.until or 0)
+                yield f"the pause ends at {when}; to extend it, run `nodetally pause` again"

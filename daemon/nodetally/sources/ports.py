@@ -143,8 +143,10 @@ def _pcie_trouble(link: pcie.Link) -> str | None:
         link.fastest(link.generation("max_link_speed")),
     )
     is_slow = now and best and now < best and link.generation("../max_link_speed")
-    troubles = [f"x{width} of x{link.allowed}"] * (width < link.allowed)
-    return ", ".join(troubles + [f"generation {now} of {best}"] * bool(is_slow))
+    troubles = [f"x{width} of x{link.allowed}"] if width < link.allowed else []
+    if is_slow:
+        troubles.append(f"generation {now} of {best}")
+    return ", ".join(troubles)
 
 
 def _word(file: str) -> str | None:

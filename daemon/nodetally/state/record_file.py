@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Loaded(Generic[_T]):
+class Restored(Generic[_T]):
     """A stored record, whether it may be replaced, and what was wrong with its file."""
 
     record: _T
@@ -35,15 +35,17 @@ class RecordFile(Generic[_T]):
         self._previous = path.with_name(f"{path.name}.previous")
         self._renaming = threading.Lock()
 
-    def load(self, owner: bool) -> Loaded[_T]:
+    def load(self, owner: bool) -> Restored[_T]:
         """Read the record. The folder's owner sets a corrupt file aside."""
         try:
-            return Loaded(read_record(self.path, type(self._empty)), owner)
+            return Restored(read_record(self.path, type(self._empty)), owner)
         except (FileNotFoundError, NotADirectoryError):
-            return Loaded(self._empty, owner)
+            return Restored(self._empty, owner)
         except (NewerFormatError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            return Loaded(self._empty, False, f"{self.path} is left untouched and unused: {cause}")
+            return Restored(
+                self._empty, False, f"{self.path} is left untouched and unused: {cause}"
+            )
         except CorruptError as error:
             return self._recover(owner, f"{self.path} is corrupt ({error})")
 
@@ -64,7 +66,7 @@ class RecordFile(Generic[_T]):
                 if self._previous.exists() and os.path.samefile(file.fileno(), self.path):
                     self._previous.unlink()
 
-    def _recover(self, owner: bool, problem: str) -> Loaded[_T]:
+    def _recover(self, owner: bool, problem: str) -> Restored[_T]:
         try:
             previous = read_record(self._previous, type(self._empty))
         except (OSError, CorruptError, NewerFormatError):
@@ -78,8 +80,8 @@ class RecordFile(Generic[_T]):
             else:
                 problem += f" and was set aside as {aside.name}"
         if previous is None:
-            return Loaded(self._empty, owner, problem)
+            return Restored(self._empty, owner, problem)
         if owner:
             with contextlib.suppress(OSError):
                 self._previous.rename(self.path)
-        return Loaded(previous, owner, f"{problem}; the version before it is used")
+        return Restored(previous, owner, f"{problem}; the version before it is used")

@@ -97,7 +97,12 @@ def _present(context: ssl.SSLContext, setting: str, certificate: Path, key: Path
         # With no password given, OpenSSL would prompt for one.
         context.load_cert_chain(certificate, key, password=b"")
     except OSError as error:
-        files = f"{certificate} and its key {key or ''}".strip()
+        if key is None and isinstance(error, ssl.SSLError):
+            cause = f"{certificate} does not hold both a certificate and its key"
+            raise SettingsError(
+                f"{setting}: {cause}; set {setting.replace('cert', 'key')}"
+            ) from None
+        files = f"{certificate} and its key {key}" if key else certificate
         raise SettingsError(f"{setting}: {files} cannot be loaded: {error}") from None
 
 

@@ -12,7 +12,7 @@ from nodetally_probes.api.report import Partition
 from nodetally_probes.api.resets import ResetTool
 
 
-class Listed(Protocol):
+class KnownDevice(Protocol):
     """What a vendor's rules may know of a device."""
 
     @property
@@ -41,7 +41,7 @@ class PartitionRule(NamedTuple):
 
     text: str
     # Given devices with the best first, the ids of those that work beside the ones before them.
-    usable_together: Callable[[Sequence[Listed]], list[str]]
+    usable_together: Callable[[Sequence[KnownDevice]], list[str]]
 
 
 class Containers(NamedTuple):
@@ -104,8 +104,8 @@ class Quirks:
     self_test: str | None = None
     # What else `doctor` says, given the host's root and whether that is a container's.
     diagnose: Callable[[Path, bool], Iterable[Observation]] = lambda root, container: ()
-    # `module:function` that finds the output of the vendor's tool in a text. It gives a `Snapshot`,
-    # or None if there is none, and raises ValueError for one that cannot be used.
+    # `module:function` that finds the output of the vendor's tool in a text. It gives a
+    # `ToolOutput` or None, and raises ValueError for an output that cannot be used.
     read_snapshot: str | None = None
     # The variables that its probe reads, which a capture must therefore keep.
     probe_variables: tuple[str, ...] = ()
@@ -125,7 +125,7 @@ class Quirks:
     # For an entry that names a partition by way of its card: the card's entry, and the partition.
     partition_entry: Callable[[str], tuple[str, Partition] | None] = lambda entry: None
     # Replaces all of the above. It gets the mask, the vendor's devices and the environment.
-    read_mask: Callable[[str, Sequence[Listed], Mapping[str, str]], Visible] | None = None
+    read_mask: Callable[[str, Sequence[KnownDevice], Mapping[str, str]], Visible] | None = None
     # How many devices the runtime makes of a product, unless `index_order` is set.
     tiles: Callable[[str | None], int] = lambda product: 1
     # Variables that make the runtime number devices as the probe does.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from nodetally_probes.api.pci import Function
 
 
-class Snapshot(NamedTuple):
+class ToolOutput(NamedTuple):
     """One moment, as the calls that the vendor's library would have answered."""
 
     # The command that printed it, such as `nvidia-smi -q`.

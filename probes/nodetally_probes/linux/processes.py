@@ -42,9 +42,10 @@ def with_owners(report: DeviceReport, root: Path) -> DeviceReport:
     largest = sorted(report.processes, key=lambda process: -(process.memory_bytes or 0))
     users = _user_names(root)
     processes = tuple(_describe(process, root, users) for process in largest[:MAX_PROCESSES])
-    # One alone may simply have ended.
-    hidden = all(process.user is None for process in processes)
-    conditions = (*report.conditions, *[Condition(Finding.PROCESSES_HIDDEN)] * hidden)
+    # One process with no owner may simply have ended. If none has one, /proc hides them.
+    conditions = report.conditions
+    if all(process.user is None for process in processes):
+        conditions += (Condition(Finding.PROCESSES_HIDDEN),)
     return replace(report, processes=processes, conditions=conditions)
 
 

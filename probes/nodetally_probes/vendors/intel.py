@@ -17,7 +17,7 @@ from nodetally_probes.api import (
 )
 from nodetally_probes.api.log import ADDRESS, Signal, drm_bound, table_reader
 from nodetally_probes.api.pci import DISPLAY_CLASSES, Function
-from nodetally_probes.api.quirks import Listed, Quirks, Visible
+from nodetally_probes.api.quirks import KnownDevice, Quirks, Visible
 from nodetally_probes.api.resets import Reset, ResetTool
 from nodetally_probes.api.vendor import models_named
 from nodetally_probes.linux import hwmon, pci
@@ -45,7 +45,7 @@ def _tiles(product: str | None) -> int:
     return 2 if product and product.endswith(two) else 1
 
 
-def _whole_cards(mask: str, devices: Sequence[Listed], environ: Mapping[str, str]) -> Visible:
+def _whole_cards(mask: str, devices: Sequence[KnownDevice], environ: Mapping[str, str]) -> Visible:
     """The cards of which Level Zero shows every tile, and a remark if it shows part of another.
 
     Level Zero passes over an entry that names nothing, and takes an empty mask for none.

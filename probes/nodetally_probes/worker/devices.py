@@ -25,7 +25,7 @@ class RenumberedError(Exception):
     """The library's slots no longer mean the devices that they did."""
 
 
-class Devices:
+class Slots:
     """What a worker remembers of its probe from poll to poll."""
 
     def __init__(

@@ -19,7 +19,7 @@ from nodetally_probes.linux import device_files
 from nodetally_probes.linux.bus import bus_only_probe
 from nodetally_probes.vendors import load_vendor
 from nodetally_probes.worker import protocol
-from nodetally_probes.worker.devices import Devices
+from nodetally_probes.worker.devices import Slots
 from nodetally_probes.worker.requests import Requests, failure_of
 
 
@@ -46,7 +46,7 @@ def run(name: str, output: BinaryIO) -> None:
         with (
             taps.installed(_tap(options)),
             open_probe(vendor, options, lambda event: send(protocol.Announced(event))) as probe,
-            contextlib.closing(Requests(Devices(vendor, probe, options, send), send)) as requests,
+            contextlib.closing(Requests(Slots(vendor, probe, options, send), send)) as requests,
         ):
             send(protocol.Opened(requests.devices.listens))
             for line in sys.stdin:

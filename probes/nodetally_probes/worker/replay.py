@@ -15,7 +15,7 @@ from nodetally_probes.api import Options, ProbeError
 from nodetally_probes.taps.player import Player
 from nodetally_probes.vendors import load_vendor
 from nodetally_probes.worker import protocol
-from nodetally_probes.worker.devices import Devices
+from nodetally_probes.worker.devices import Slots
 from nodetally_probes.worker.main import open_probe
 from nodetally_probes.worker.requests import failure_of
 
@@ -44,7 +44,7 @@ def _poll(options: Options, slots: list[str] | None) -> list[protocol.Message]:
     """The probe is opened anew each time, so that it remembers no answer of an earlier poll."""
     vendor = load_vendor(options.vendor)
     with open_probe(vendor, options, lambda event: None) as probe:
-        devices = Devices(vendor, probe, options, lambda message: None)
+        devices = Slots(vendor, probe, options, lambda message: None)
         listed = devices.answer(protocol.Request("list"))
         assert isinstance(listed, protocol.Listed)
         chosen = listed.listing.slots if slots is None else slots

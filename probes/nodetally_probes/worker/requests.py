@@ -7,7 +7,7 @@ from functools import partial
 from nodetally_probes.api import ProbeError, ProbeState, calls
 from nodetally_probes.linux.shortage import is_shortage, require_spare_descriptors
 from nodetally_probes.worker import protocol
-from nodetally_probes.worker.devices import Devices, RenumberedError
+from nodetally_probes.worker.devices import RenumberedError, Slots
 from nodetally_probes.worker.threads import Threads
 
 # A request that runs alone announces its calls no more often, since each message wakes the daemon.
@@ -17,7 +17,7 @@ _ANNOUNCE_SECONDS = 0.02
 class Requests:
     """The requests that are under way."""
 
-    def __init__(self, devices: Devices, send: Callable[[protocol.Message], None]) -> None:
+    def __init__(self, devices: Slots, send: Callable[[protocol.Message], None]) -> None:
         self.devices = devices
         self._send = send
         self._threads = Threads()

@@ -7,20 +7,20 @@ from typing import NamedTuple
 from nodetally.api import Device, Health, Node, ProbeState, ProbeStatus, Verdict
 from nodetally.outputs.check import Status, check_node, line_for_schedulers
 from nodetally.outputs.last_known import as_last_known
-from nodetally.schedulers.kubernetes.patches import Condition
+from nodetally.schedulers.kubernetes.patches import NodeCondition
 from nodetally.verdicts import NOT_OWN_FAULTS, with_devices
 
 # Long enough for a restart or an upgrade of the daemon to pass unnoticed.
 UNKNOWN_AFTER_SECONDS = 120
 _ALSO_CLOSING = ("cordoned", *(code for code in NOT_OWN_FAULTS if code != "recovering"))
-_FINE = Condition("False", "AcceleratorsHealthy", "No accelerator has a known fault")
+_FINE = NodeCondition("False", "AcceleratorsHealthy", "No accelerator has a known fault")
 
 
 class Goal(NamedTuple):
     """A part that is None cannot be told, and stays as it is."""
 
     node: Node | None = None
-    condition: Condition | None = None
+    condition: NodeCondition | None = None
     is_closed: bool | None = None
     # What the condition is about, without the words. A change of these is worth an Event.
     causes: frozenset[str] = frozenset()
@@ -50,12 +50,14 @@ class Goals:
             self._doubted_since = min(self._doubted_since, now)
             is_overdue = now >= self._doubted_since + UNKNOWN_AFTER_SECONDS
             reason = "Paused" if node and node.verdict.is_out else "CannotTell"
-            return Goal(known, Condition("Unknown", reason, why) if is_overdue else None, is_closed)
+            return Goal(
+                known, NodeCondition("Unknown", reason, why) if is_overdue else None, is_closed
+            )
         self._doubted_since = math.inf
         if not node.verdict.is_out:
             return Goal(known, _FINE, is_closed)
         reason = "AcceleratorFault" if node.verdict is Verdict.FAULTY else "Cordoned"
-        return Goal(known, Condition("True", reason, why), is_closed, _causes(node))
+        return Goal(known, NodeCondition("True", reason, why), is_closed, _causes(node))
 
 
 def _is_closed(node: Node) -> bool | None:

@@ -21,7 +21,7 @@ _HEARTBEAT = timedelta(minutes=5)
 Json = dict[str, Any]
 
 
-class Condition(NamedTuple):
+class NodeCondition(NamedTuple):
     """As Kubernetes names the parts. The condition names a problem, so `True` is bad."""
 
     status: str
@@ -41,9 +41,9 @@ def current_resources(found: Json) -> dict[str, str]:
     return {name: present.get(name, "0") for name in _recorded(found, _OUR_RESOURCES)}
 
 
-def is_news(found: Json, wanted: Condition, has_new_causes: bool) -> bool:
+def is_news(found: Json, wanted: NodeCondition, has_new_causes: bool) -> bool:
     """Whether the condition is worth an Event. A site check's words may change at every run."""
-    old = Condition(*(current_condition(found).get(name, "") for name in Condition._fields))
+    old = NodeCondition(*(current_condition(found).get(name, "") for name in NodeCondition._fields))
     return wanted != old if has_new_causes else wanted[:2] != old[:2]
 
 
@@ -51,7 +51,7 @@ def status_patch(
     found: Json,
     labels: Mapping[str, str] | None,
     resources: Mapping[str, str] | None,
-    condition: Condition | None,
+    condition: NodeCondition | None,
     now: datetime,
     has_new_causes: bool = True,
 ) -> Json:
@@ -129,7 +129,7 @@ def _needs_heartbeat(found: Json, now: datetime) -> bool:
     return abs(now - datetime.fromisoformat(beaten)) >= _HEARTBEAT
 
 
-def _condition(found: Json, wanted: Condition, now: datetime) -> Json:
+def _condition(found: Json, wanted: NodeCondition, now: datetime) -> Json:
     new = {"type": CONDITION, **wanted._asdict(), "lastHeartbeatTime": _time(now)}
     is_transition = current_condition(found).get("status") != wanted.status
     return new | {"lastTransitionTime": _time(now)} if is_transition else new

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from nodetally.schedulers.slurm import control
-from nodetally.schedulers.slurm.record import Recorder
+from nodetally.schedulers.slurm.record import RecordKeeper
 
 # Our name comes last, because `sinfo -R` shows only twenty characters.
 _SIGNATURE = " (nodetally)"
@@ -28,7 +28,7 @@ _log = logging.getLogger("nodetally")
 class Drain:
     """The node's state in Slurm, with our record of it. Each method may raise CannotTellError."""
 
-    def __init__(self, name: str, recorder: Recorder) -> None:
+    def __init__(self, name: str, recorder: RecordKeeper) -> None:
         self._name, self._recorder = name, recorder
         self.look()
 

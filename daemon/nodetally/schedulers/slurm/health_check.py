@@ -14,7 +14,7 @@ from nodetally.schedulers.slurm import causes, jobs, record
 from nodetally.schedulers.slurm.drain import Drain
 from nodetally.schedulers.slurm.gres import Gres, read_gres
 from nodetally.schedulers.slurm.placeholders import Placeholders
-from nodetally.schedulers.slurm.record import Hold, Record, Recorder, Setback
+from nodetally.schedulers.slurm.record import Hold, HookRecord, RecordKeeper, Setback
 from nodetally.text import listed
 from nodetally.verdicts import is_hidden
 from nodetally_probes.linux.sysfs import read_text
@@ -39,7 +39,7 @@ def check_health(daemon: Asker, name: str, environ: Mapping[str, str]) -> None:
         gres = read_gres(node, name, environ) if node else Gres([], [])
         boot_id = read_text(settings.host_root / "proc/sys/kernel/random/boot_id")
         is_out = node is not None and causes.why_out(node, gres)
-        if not is_out and boot_id and recorder.record == Record(boot_id=boot_id):
+        if not is_out and boot_id and recorder.record == HookRecord(boot_id=boot_id):
             return
         isolates, enforces = settings.slurm.isolate == "gpu", (node or settings).enforce
         if recorder.record.boot_id != boot_id:
@@ -51,7 +51,7 @@ def check_health(daemon: Asker, name: str, environ: Mapping[str, str]) -> None:
         recorder.update(boot_id=boot_id)
 
 
-def _holds(gres: Gres, before: Record, *, adds: bool) -> dict[int, Hold]:
+def _holds(gres: Gres, before: HookRecord, *, adds: bool) -> dict[int, Hold]:
     """A GPU is held from when it is barred until it is known to be fine."""
     holds = dict(before.holds)
     for number, gpu in enumerate(gres.row):
@@ -69,7 +69,7 @@ def _holds(gres: Gres, before: Record, *, adds: bool) -> dict[int, Hold]:
 class _Check:
     """One run that has to ask the controller. `node` is None while the daemon is away."""
 
-    def __init__(self, name: str, recorder: Recorder, node: Node | None, gres: Gres) -> None:
+    def __init__(self, name: str, recorder: RecordKeeper, node: Node | None, gres: Gres) -> None:
         self._name, self._recorder, self._node, self._gres = name, recorder, node, gres
         self._drain, self._placeholders = Drain(name, recorder), Placeholders(name, recorder)
         held = [hold.why for hold in recorder.record.holds.values()]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nodetally.api import CannotTellError, Device
 from nodetally.schedulers.slurm import control
 from nodetally.schedulers.slurm.gres import Gres
-from nodetally.schedulers.slurm.record import Recorder
+from nodetally.schedulers.slurm.record import RecordKeeper
 
 # The job's files may be on a mount that hangs.
 _WRITE_SECONDS = 5
@@ -25,7 +25,7 @@ class Job(NamedTuple):
     gpus: tuple[int, ...]
 
 
-def jobs_on(name: str, recorder: Recorder) -> list[Job]:
+def jobs_on(name: str, recorder: RecordKeeper) -> list[Job]:
     """Raises CannotTellError."""
     jobs, known, gpus_of = [], recorder.record.gpus_of, {}
     for id, state, start in control.squeue("%A|%T|%S", "-w", name):
@@ -39,7 +39,7 @@ def jobs_on(name: str, recorder: Recorder) -> list[Job]:
     return jobs
 
 
-def tell_running(jobs: Sequence[Job], gres: Gres, name: str, recorder: Recorder) -> None:
+def tell_running(jobs: Sequence[Job], gres: Gres, name: str, recorder: RecordKeeper) -> None:
     """Tell each job that has a GPU with a fault of its own, once."""
     for job in jobs:
         given = (gpu for number, gpu in enumerate(gres.row) if gpu and number in job.gpus)

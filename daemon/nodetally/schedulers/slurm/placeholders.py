@@ -12,7 +12,7 @@ from dataclasses import replace
 from nodetally.api import CannotTellError
 from nodetally.schedulers.slurm import control
 from nodetally.schedulers.slurm.drain import Drain
-from nodetally.schedulers.slurm.record import Recorder
+from nodetally.schedulers.slurm.record import RecordKeeper
 
 _COMMENT = "nodetally holds a GPU that must get no job"
 # Slurm may put a new job off for some seconds. With none started for so long, none will be.
@@ -29,7 +29,7 @@ def is_placeholder(environ: Mapping[str, str]) -> bool:
 class Placeholders:
     """One node's, with their fence. Each method may raise CannotTellError."""
 
-    def __init__(self, name: str, recorder: Recorder) -> None:
+    def __init__(self, name: str, recorder: RecordKeeper) -> None:
         self._node, self._recorder = name, recorder
         # Of the jobs, and of the reservation.
         self._name = f"nodetally-hold-{name}"

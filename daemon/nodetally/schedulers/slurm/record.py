@@ -35,7 +35,7 @@ class Setback:
 
 
 @dataclass(frozen=True)
-class Record:
+class HookRecord:
     """`slurm-<node>.json`."""
 
     # The reason that we last wrote, and what it replaced, in case that write has failed.
@@ -56,16 +56,16 @@ class Record:
     told: tuple[str, ...] = ()
 
 
-class Recorder:
+class RecordKeeper:
     """The record, which is written as it changes. With no file, it lasts only for this run."""
 
     def __init__(self, file: BinaryIO | None, settings: Settings) -> None:
         self._file, self._settings = file, settings
         self.is_stored = file is not None
         try:
-            self.record, self.is_new = wire.parse(file.read() if file else b"", Record), False
+            self.record, self.is_new = wire.parse(file.read() if file else b"", HookRecord), False
         except ValueError:
-            self.record, self.is_new = Record(), True
+            self.record, self.is_new = HookRecord(), True
 
     def update(self, **changes: Any) -> None:
         """Change some fields."""
@@ -97,7 +97,7 @@ class Recorder:
 
 
 @contextlib.contextmanager
-def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[Recorder]:
+def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[RecordKeeper]:
     """Hooks run side by side, so those that change anything take turns."""
     with contextlib.ExitStack() as stack:
         file = None
@@ -108,4 +108,4 @@ def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[Reco
             file = stack.enter_context(open(os.open(path, flags, 0o600), "r+b", buffering=0))
             if lock:
                 fcntl.flock(file, fcntl.LOCK_EX)
-        yield Recorder(file, settings)
+        yield RecordKeeper(file, settings)

@@ -39,7 +39,7 @@ _NOT_RUN = re.compile(
 )
 
 
-class Outcome(NamedTuple):
+class CheckOutcome(NamedTuple):
     """What a run comes to."""
 
     state: CheckState
@@ -77,18 +77,18 @@ class Runner:
         # A run whose thread gets its turn only after `stop` must start nothing.
         self.is_stopped = False
 
-    def run(self) -> Outcome:
+    def run(self) -> CheckOutcome:
         """This returns only once the process has gone, which on a dead mount may be never."""
         # An interpreter's complaint is recognised in English only.
         env = {**os.environ, "LANGUAGE": "en"}
         try:
             with self._starting:
                 if self.is_stopped:
-                    return Outcome(CheckState.UNKNOWN, "it was stopped")
+                    return CheckOutcome(CheckState.UNKNOWN, "it was stopped")
                 self._child = child = Child(self._check.command, env, stdout=PIPE, stderr=PIPE)
         except OSError as error:
             cause = obstacle(self._check) or f"{self._check.command[0]}: {error.strerror}"
-            return Outcome(CheckState.UNKNOWN, f"it cannot be run: {cause}")
+            return CheckOutcome(CheckState.UNKNOWN, f"it cannot be run: {cause}")
         assert child.stdout and child.stderr
         with child.stdout as output, child.stderr as errors:
             try:
@@ -98,7 +98,7 @@ class Runner:
         while (status := child.status) is None:
             time.sleep(_STEP_SECONDS)
         if texts is None:
-            return Outcome(CheckState.UNKNOWN, f"no answer within {self._check.timeout:g}s")
+            return CheckOutcome(CheckState.UNKNOWN, f"no answer within {self._check.timeout:g}s")
         return _outcome(status, *texts)
 
     def stop(self) -> None:
@@ -130,16 +130,16 @@ class Runner:
                     return list(kept.values()) if has_ended else None
 
 
-def _outcome(status: int, output: bytes, errors: bytes) -> Outcome:
+def _outcome(status: int, output: bytes, errors: bytes) -> CheckOutcome:
     complaint = next(filter(_NOT_RUN.match, errors.decode(errors="replace").split("\n")), None)
     if complaint and _STATES.get(status) is CheckState.CRITICAL:
         message = f"it cannot be run: {printable(complaint)}"
-        return Outcome(CheckState.UNKNOWN, message[:_MESSAGE_CHARACTERS])
+        return CheckOutcome(CheckState.UNKNOWN, message[:_MESSAGE_CHARACTERS])
     lines = (output.strip() or errors.strip()).decode(errors="replace").split("\n")
     # Performance data follows the bar.
     message = printable(lines[0].partition("|")[0].strip())[:_MESSAGE_CHARACTERS]
     if status < 0:
-        message = f"it was ended by signal {-status}" + f": {message}" * bool(message)
+        message = f"it was ended by signal {-status}: {message}".removesuffix(": ")
     elif status > _UNKNOWN_STATUS or (status and not message):
-        message = f"exit status {status}" + f": {message}" * bool(message)
-    return Outcome(_STATES.get(status, CheckState.UNKNOWN), message)
+        message = f"exit status {status}: {message}".removesuffix(": ")
+    return CheckOutcome(_STATES.get(status, CheckState.UNKNOWN), message)

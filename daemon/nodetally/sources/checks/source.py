@@ -3,7 +3,7 @@
 from nodetally.api import CheckResult, CheckState
 from nodetally.api.sources import SourceStatus
 from nodetally.settings.schema import SiteCheck
-from nodetally.sources.checks.command import Outcome, Runner
+from nodetally.sources.checks.command import CheckOutcome, Runner
 from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.system.clock import Clock
@@ -39,7 +39,7 @@ class CheckSource:
         finally:
             self._runner.stop()
 
-    def _take(self, status: SourceStatus, outcome: Outcome | None = None) -> None:
+    def _take(self, status: SourceStatus, outcome: CheckOutcome | None = None) -> None:
         state, message = outcome or (CheckState.UNKNOWN, status.problem)
         streak = self.result.streak + 1 if state is self.result.state else 1
         self.result = CheckResult(self.result.name, state, message, streak)

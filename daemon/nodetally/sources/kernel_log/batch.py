@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodetally.sources.kernel_log.kmsg import Record
+from nodetally.sources.kernel_log.kmsg import LogRecord
 from nodetally_probes.api.log import Signal
 
 _MOST_RUNS = 512
@@ -13,8 +13,8 @@ _MOST_RUNS = 512
 class _Run:
     vendor: str | None
     signal: Signal
-    first: Record
-    last: Record
+    first: LogRecord
+    last: LogRecord
     repeats: int = 0
 
 
@@ -33,7 +33,7 @@ class Batch:
         """Whether it should be published without waiting."""
         return len(self._runs) >= _MOST_RUNS
 
-    def add(self, vendor: str | None, signal: Signal, record: Record) -> bool:
+    def add(self, vendor: str | None, signal: Signal, record: LogRecord) -> bool:
         """Returns whether it is more than a repeat."""
         if run := self._open.get((vendor, signal)):
             run.last = record
@@ -47,7 +47,7 @@ class Batch:
             self._open[vendor, signal] = run
         return True
 
-    def __iter__(self) -> Iterator[tuple[str | None, Signal, Record, int]]:
+    def __iter__(self) -> Iterator[tuple[str | None, Signal, LogRecord, int]]:
         """Each signal with a record, and the number of lines that this stands for."""
         for run in self._runs:
             yield run.vendor, run.signal, run.first, 1

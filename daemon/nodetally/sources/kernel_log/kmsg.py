@@ -18,7 +18,7 @@ _HEADER = re.compile(r"([0-9]{1,4}),([0-9]{1,20}),([0-9]{1,20}),([^,;]*)[^;]*;")
 _LEVELS = 8
 
 
-class Record(NamedTuple):
+class LogRecord(NamedTuple):
     """One message. Unprintable characters stay as the kernel escapes them, so it is one line."""
 
     sequence: int
@@ -28,14 +28,14 @@ class Record(NamedTuple):
     message: str
 
 
-def parse_record(line: str) -> Record | None:
+def parse_record(line: str) -> LogRecord | None:
     """None for a line that has no header, such as a record's `KEY=value` context."""
     if not (header := _HEADER.match(line)):
         return None
     priority, sequence, microseconds, flag = header.groups()
     # No program can write with facility 0, which is the priority's upper part.
     is_kernels = int(priority) < _LEVELS and flag != "+"
-    return Record(int(sequence), int(microseconds) / 1e6, is_kernels, line[header.end() :])
+    return LogRecord(int(sequence), int(microseconds) / 1e6, is_kernels, line[header.end() :])
 
 
 class Kmsg:
@@ -66,7 +66,7 @@ class Kmsg:
         if self._changes is not None:
             os.close(self._changes)
 
-    def read(self) -> list[Record] | None:
+    def read(self) -> list[LogRecord] | None:
         """The next hundred records or so; None if nothing is new. Raises OSError."""
         if self._changes is not None:
             with contextlib.suppress(BlockingIOError):

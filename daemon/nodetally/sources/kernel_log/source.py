@@ -11,7 +11,7 @@ from nodetally.api import KernelLogStatus, LogState
 from nodetally.facts.kernel_log import LogEntry, LogReport
 from nodetally.settings import Settings
 from nodetally.sources.kernel_log.batch import Batch
-from nodetally.sources.kernel_log.kmsg import Kmsg, Record
+from nodetally.sources.kernel_log.kmsg import Kmsg, LogRecord
 from nodetally.sources.source import Publish
 from nodetally.system.clock import Clock
 from nodetally.times import timestamp
@@ -67,7 +67,7 @@ class KernelLogSource:
             if self._status.state is LogState.UNREADABLE:
                 await self._clock.sleep(self._settings.interval)
 
-    def take_recorded(self, records: Iterable[Record], *, is_backlog: bool) -> None:
+    def take_recorded(self, records: Iterable[LogRecord], *, is_backlog: bool) -> None:
         """For a replay. A recording keeps only the lines about devices, so a gap is no loss."""
         self._in_backlog, self._status = is_backlog, KernelLogStatus(LogState.OK)
         for record in records:
@@ -117,7 +117,7 @@ class KernelLogSource:
         finally:
             loop.remove_reader(descriptor)
 
-    def _take(self, record: Record) -> None:
+    def _take(self, record: LogRecord) -> None:
         skipped = record.sequence - self._last_sequence - 1
         if skipped < 0 and self._in_backlog and self._status.state is not LogState.STARTING:
             return  # The log was opened anew, and this has been read.
@@ -141,7 +141,9 @@ class KernelLogSource:
             self._publish(LogReport(self._status, tuple(self._entry(*item) for item in batch)))
             self._publish_at = self._clock.now() + _PACE_SECONDS
 
-    def _entry(self, vendor: str | None, signal: Signal, record: Record, repeats: int) -> LogEntry:
+    def _entry(
+        self, vendor: str | None, signal: Signal, record: LogRecord, repeats: int
+    ) -> LogEntry:
         # The kernel stamps its lines by a clock that runs with the monotonic one, but for drift.
         now, at = self._clock.now(), record.uptime
         if at > now:

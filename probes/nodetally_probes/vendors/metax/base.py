@@ -46,7 +46,7 @@ class Ecc(ctypes.Structure):
     )
 
 
-class Link(ctypes.Structure):
+class PcieInfo(ctypes.Structure):
     _fields_ = (("gigatransfers", c_float), ("width", c_uint))
 
 
@@ -54,7 +54,7 @@ class Topology(ctypes.Structure):
     _fields_ = (("topology_id", c_uint), ("socket_id", c_uint), ("die_id", c_uint))
 
 
-class Reason(ctypes.Structure):
+class UnavailableReason(ctypes.Structure):
     _fields_ = (("code", c_int), ("text", c_char * 64))
 
 
@@ -81,7 +81,7 @@ class ProcessShare(ctypes.Structure):
     _fields_ = (("address", c_char * 32), ("gpu_id", c_uint), ("memory_bytes", ctypes.c_ulong))
 
 
-class Process(ctypes.Structure):
+class ProcessInfo(ctypes.Structure):
     _fields_ = (
         ("pid", c_uint),
         ("name", c_char * 64),
@@ -105,7 +105,7 @@ def string(library: ctypes.CDLL | None, symbol: str, *arguments: object) -> byte
     return buffer.value if code == SUCCESS else None
 
 
-class Card:
+class MetaxCard:
     """One device id of the base API for one poll, and a count of the queries that failed."""
 
     def __init__(self, library: ctypes.CDLL | None, device_id: int) -> None:
@@ -143,15 +143,15 @@ class Card:
         ordered = reversed(pointers) if size_last else pointers
         return items[: size.value] if self._ask(query, *arguments, *ordered) else []
 
-    def processes(self) -> list[Process] | None:
+    def processes(self) -> list[ProcessInfo] | None:
         """The first call gives the count; room is left for processes that start meanwhile."""
         size = c_uint(0)
-        if not self._ask("SingleGpuProcess", ctypes.byref(size), (Process * 1)()):
+        if not self._ask("SingleGpuProcess", ctypes.byref(size), (ProcessInfo * 1)()):
             return None
         if not size.value:
             return []
         size.value = min(size.value + 8, 1024)
-        items = (Process * size.value)()
+        items = (ProcessInfo * size.value)()
         return (
             items[: size.value]
             if self._ask("SingleGpuProcess", ctypes.byref(size), items)

@@ -17,7 +17,7 @@ _SDK_FOLDERS = ("/opt/maca/share/mxsml", "/opt/mxn100/share/mxsml")
 _FUNCTION_NOT_FOUND = 13
 
 
-class Function(StrEnum):
+class ExtensionCall(StrEnum):
     """The functions that we call, by their names in the package."""
 
     INIT = "mxSmlExInit"
@@ -33,7 +33,7 @@ class Function(StrEnum):
 class ExtensionError(Exception):
     """A call has failed. The codes are NVML's."""
 
-    def __init__(self, function: Function, code: int | None) -> None:
+    def __init__(self, function: ExtensionCall, code: int | None) -> None:
         super().__init__(f"{function} returned {code}")
         self.code = code
 
@@ -46,13 +46,13 @@ class Extension:
         if library is None:
             return
         # The two are never mixed, because a handle is only known to suit the one that made it.
-        if all(hasattr(package, name) for name in (*Function, "MXSMLEXError")):
+        if all(hasattr(package, name) for name in (*ExtensionCall, "MXSMLEXError")):
             # Left alone, the package ignores the loader's path and walks all of /opt.
             package.mxSmlExLib = library
         else:
             self._api = _Binding(library)
 
-    def call(self, function: Function, *arguments: object) -> Any:
+    def call(self, function: ExtensionCall, *arguments: object) -> Any:
         """None if this release lacks the function, or its answer is not text."""
         failure: Any = getattr(self._api, "MXSMLEXError", _Binding.MXSMLEXError)
         if not hasattr(api := taps.current.library(self._api, failure), function):

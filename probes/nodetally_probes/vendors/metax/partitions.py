@@ -6,7 +6,7 @@ from typing import Any
 from nodetally_probes.api import DeviceError, DeviceReport, Finding, Identity, Partition
 from nodetally_probes.linux import native
 from nodetally_probes.vendors.metax import base, sensors
-from nodetally_probes.vendors.metax.base import Card
+from nodetally_probes.vendors.metax.base import MetaxCard
 
 _MAX_DIES, _MAX_SLICES = 8, 16
 
@@ -20,7 +20,7 @@ class Layout:
         if surely_whole:
             self._answers = {("DeviceDieCount",): None, ("SgpuToggle",): None}
 
-    def read(self, card: Card) -> list[DeviceReport] | None:
+    def read(self, card: MetaxCard) -> list[DeviceReport] | None:
         """The card's parts in the extension API's order; None if it is one device."""
         count = self._ask(card, "DeviceDieCount", c_int)
         dies = 1 if count is None else min(count.value, _MAX_DIES)
@@ -31,7 +31,7 @@ class Layout:
             return [*slices, *(_die(card, die) for die in range(1, dies))]
         return [_die(card, die) for die in range(dies)] if dies > 1 else None
 
-    def _ask(self, card: Card, query: str, result: type[Any], *arguments: int) -> Any:
+    def _ask(self, card: MetaxCard, query: str, result: type[Any], *arguments: int) -> Any:
         answer, key = card.get(query, result, *arguments), (query, *arguments)
         if not card.has_failed(query, *arguments):
             self._answers[key] = answer
@@ -43,7 +43,7 @@ class Layout:
             raise DeviceError(finding, f"mxSmlGet{query} does not say how it is split")
         return self._answers[key]
 
-    def _slice(self, card: Card, number: int) -> DeviceReport | None:
+    def _slice(self, card: MetaxCard, number: int) -> DeviceReport | None:
         if (info := self._ask(card, "SgpuInfo", base.Slice, number)) is None:
             return None
         readings: dict[str, Any] = {
@@ -65,7 +65,7 @@ class Layout:
         )
 
 
-def _die(card: Card, die: int) -> DeviceReport:
+def _die(card: MetaxCard, die: int) -> DeviceReport:
     # A die has no profile: it is the unit that Ray counts under the card's own type.
     readings = sensors.memory(card.get("DieMemoryInfo", base.Memory, die))
     readings["utilization_ratio"] = sensors.utilization(card, "DieIpUsage", die)
@@ -79,5 +79,5 @@ def _die(card: Card, die: int) -> DeviceReport:
     )
 
 
-def _unchecked(card: Card, query: str, part: int) -> tuple[Finding, ...]:
+def _unchecked(card: MetaxCard, query: str, part: int) -> tuple[Finding, ...]:
     return (Finding.UNAVAILABLE,) if card.has_failed(query, part) else ()

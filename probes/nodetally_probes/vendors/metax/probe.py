@@ -27,7 +27,7 @@ from nodetally_probes.api.pci import parse_address
 from nodetally_probes.api.report import MAX_SLOTS
 from nodetally_probes.linux import native, pci, pcie
 from nodetally_probes.vendors.metax import base, extension, partitions, sensors
-from nodetally_probes.vendors.metax.extension import Extension, ExtensionError, Function
+from nodetally_probes.vendors.metax.extension import Extension, ExtensionCall, ExtensionError
 
 _LIBRARY_PATHS = (
     "/opt/mxdriver/lib/libmxsml.so",
@@ -61,12 +61,12 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     # The extension's init succeeds even without a driver. Only the base one tells.
     if code := base.call(library, "mxSmlInit"):
         raise ProbeError(_INIT_STATES.get(code, ProbeState.FAILED), f"mxSmlInit returned {code}")
-    _whole(api, Function.INIT)
+    _whole(api, ExtensionCall.INIT)
     try:
         yield _Mxsml(options, library, api)
     finally:
         with contextlib.suppress(ExtensionError):
-            api.call(Function.SHUTDOWN)
+            api.call(ExtensionCall.SHUTDOWN)
 
 
 def _find_sdk(options: Options) -> tuple[Any, ctypes.CDLL | None]:
@@ -84,7 +84,7 @@ def _find_sdk(options: Options) -> tuple[Any, ctypes.CDLL | None]:
         if package is None:
             raise not_found
         # The package searches more places than we do, and keeps the library that it finds.
-        _whole(Extension(package, None), Function.INIT)
+        _whole(Extension(package, None), ExtensionCall.INIT)
         library = getattr(package, "mxSmlExLib", None)
     return package, library
 
@@ -99,7 +99,7 @@ def _load(paths: tuple[str, ...]) -> tuple[ctypes.CDLL | None, str]:
     return None, f"tried {', '.join(failures)}"
 
 
-def _whole(api: Extension, function: Function) -> Any:
+def _whole(api: Extension, function: ExtensionCall) -> Any:
     """Call a function whose failure is the whole library's."""
     try:
         return api.call(function)
@@ -124,7 +124,7 @@ class _Mxsml:
         self._ecc: dict[int, tuple[float, dict[str, Any]]] = {}
 
     def slots(self) -> tuple[str, ...]:
-        if (count := _whole(self._api, Function.COUNT)) is None:
+        if (count := _whole(self._api, ExtensionCall.COUNT)) is None:
             # The two APIs count alike unless a card is split.
             count = base.call(self._library, "mxSmlGetDeviceCount")
         if count is None:
@@ -141,13 +141,13 @@ class _Mxsml:
         self._this_round = {}
         return Listing(
             self.slots(),
-            driver_version=native.text(self._optional(Function.DRIVER_VERSION)),
+            driver_version=native.text(self._optional(ExtensionCall.DRIVER_VERSION)),
             runtime_version=native.text(base.string(self._library, "mxSmlGetMacaVersion")),
             library=self._path,
             stamp=native.file_stamp(self._path),
         )
 
-    def _optional(self, function: Function, *arguments: object) -> Any:
+    def _optional(self, function: ExtensionCall, *arguments: object) -> Any:
         try:
             return self._api.call(function, *arguments)
         except ExtensionError as error:
@@ -157,7 +157,7 @@ class _Mxsml:
 
     def identify(self, slot: str) -> Identity:
         try:
-            handle = self._api.call(Function.HANDLE, int(slot))
+            handle = self._api.call(ExtensionCall.HANDLE, int(slot))
         except ExtensionError as error:
             finding = Finding.ACCESS_DENIED if error.code == _NO_PERMISSION else Finding.LOST
             raise DeviceError(finding, str(error)) from None
@@ -165,12 +165,12 @@ class _Mxsml:
             return Identity(index=int(slot))
         address = None
         with contextlib.suppress(UnicodeDecodeError):
-            bus_id = getattr(self._optional(Function.PCI_INFO, handle), "busId", None)
+            bus_id = getattr(self._optional(ExtensionCall.PCI_INFO, handle), "busId", None)
             address = parse_address(native.text(bus_id) or "")
         return Identity(
-            uuid=native.text(self._optional(Function.UUID, handle)),
+            uuid=native.text(self._optional(ExtensionCall.UUID, handle)),
             pci_address=address,
-            product=native.text(self._optional(Function.NAME, handle)),
+            product=native.text(self._optional(ExtensionCall.NAME, handle)),
             index=int(slot),
             device_files=self._files(address),
         )
@@ -193,7 +193,7 @@ class _Mxsml:
             self._this_round[card.device_id] = slot, report
         return report
 
-    def _find(self, identity: Identity, count: int) -> tuple[base.Card, Identity]:
+    def _find(self, identity: Identity, count: int) -> tuple[base.MetaxCard, Identity]:
         """A device in the base API, whose ids need not be the extension's, and its full name."""
         address, uuid = identity.pci_address, identity.uuid
         # The likeliest id comes first, so that no other card, which may be hung, is touched.
@@ -207,7 +207,7 @@ class _Mxsml:
             found = parse_address(native.text(info.address) or "")
             if found == address if address else uuid in (None, native.text(info.uuid)):
                 self._base_ids[found] = number
-                return base.Card(self._library, number), replace(
+                return base.MetaxCard(self._library, number), replace(
                     identity,
                     pci_address=found,
                     product=identity.product or native.text(info.name),
@@ -216,7 +216,7 @@ class _Mxsml:
         raise DeviceError(Finding.READ_FAILED, "the base API does not know the device")
 
     def _read_card(
-        self, card: base.Card, layout: partitions.Layout, identity: Identity, index: int
+        self, card: base.MetaxCard, layout: partitions.Layout, identity: Identity, index: int
     ) -> DeviceReport:
         conditions = sensors.availability(card)
         readings = sensors.memory(card.get("MemoryInfo", base.Memory))
@@ -225,7 +225,7 @@ class _Mxsml:
         # The library has no code for a lost card: everything just fails.
         if card.errors and not conditions and all(value is None for value in readings.values()):
             raise DeviceError(Finding.READ_FAILED, f"every reading failed: {card.errors[-1]}")
-        link, best = card.get("PcieInfo", base.Link), card.get("PcieMaxLinkInfo", base.Link)
+        link, best = card.get("PcieInfo", base.PcieInfo), card.get("PcieMaxLinkInfo", base.PcieInfo)
         readings["pcie_link_generation"] = sensors.pcie_generation(link)
         wiring = pcie.link(self._options.root, identity.pci_address)
         readings["pcie_link_generation_max"] = wiring.fastest(sensors.pcie_generation(best))
@@ -261,7 +261,7 @@ class _Mxsml:
             unreadable_fields=len(card.errors),
         )
 
-    def _top_clock(self, card: base.Card) -> int | None:
+    def _top_clock(self, card: base.MetaxCard) -> int | None:
         """It never changes, so it is asked only until the library has given an answer."""
         if card.device_id in self._top_clocks:
             return self._top_clocks[card.device_id]
@@ -270,14 +270,14 @@ class _Mxsml:
             self._top_clocks[card.device_id] = top
         return top
 
-    def _socket(self, card: base.Card) -> int | None:
+    def _socket(self, card: base.MetaxCard) -> int | None:
         """A card keeps its socket, so the first answer stands."""
         known = self._sockets.get(card.device_id)
         if known is None and (topology := card.get("MetaXLinkTopo", base.Topology)) is not None:
             known = self._sockets[card.device_id] = topology.socket_id
         return known
 
-    def _board(self, card: base.Card) -> tuple[str | None, str | None]:
+    def _board(self, card: base.MetaxCard) -> tuple[str | None, str | None]:
         """The serial number and the firmware's version, which are asked until one is given."""
         if not any(self._boards.get(number := card.device_id, ())):
             self._boards[number] = (
@@ -286,7 +286,7 @@ class _Mxsml:
             )
         return self._boards[number]
 
-    def _card_uuid(self, card: base.Card) -> str | None:
+    def _card_uuid(self, card: base.MetaxCard) -> str | None:
         info = card.get("DeviceInfo", base.DeviceInfo)
         return None if info is None else native.text(info.uuid)
 
@@ -297,7 +297,7 @@ class _Mxsml:
             uuid = part.identity.uuid or listed.uuid
             yield replace(part, identity=replace(part.identity, index=listed.index, uuid=uuid))
 
-    def _ecc_counts(self, card: base.Card) -> dict[str, Any]:
+    def _ecc_counts(self, card: base.MetaxCard) -> dict[str, Any]:
         began = time.monotonic()
         due, counts = self._ecc.get(card.device_id, (began, {}))
         if began >= due:

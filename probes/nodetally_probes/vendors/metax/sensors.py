@@ -11,7 +11,7 @@ from nodetally_probes.api.pci import parse_address
 from nodetally_probes.linux import native, pcie
 from nodetally_probes.linux.native import scaled
 from nodetally_probes.vendors.metax import base
-from nodetally_probes.vendors.metax.base import Card
+from nodetally_probes.vendors.metax.base import MetaxCard
 
 # C-class cards answer the first of each pair, N-class cards the second.
 _COMPUTE_USAGE, _COMPUTE_CLOCK, _MEMORY_CLOCK = (4, 0), (11, 1), (3, 2)
@@ -48,13 +48,13 @@ def memory(info: base.Memory | None) -> dict[str, Any]:
     }
 
 
-def utilization(card: Card, query: str, *die: int) -> float | None:
+def utilization(card: MetaxCard, query: str, *die: int) -> float | None:
     """A card's or a die's load."""
     answers = (card.number(query, *die, unit) for unit in _COMPUTE_USAGE)
     return scaled(next((answer for answer in answers if answer is not None), None), over=100)
 
 
-def read(card: Card) -> dict[str, Any]:
+def read(card: MetaxCard) -> dict[str, Any]:
     """Load, heat, power and clocks."""
     rails = card.array("BoardPowerInfo", base.Rail)
     return {
@@ -69,12 +69,12 @@ def read(card: Card) -> dict[str, Any]:
     }
 
 
-def _clock(card: Card, units: tuple[int, int]) -> int | None:
+def _clock(card: MetaxCard, units: tuple[int, int]) -> int | None:
     megahertz = card.array("Clocks", c_uint, units[0]) or card.array("Clocks", c_uint, units[1])
     return megahertz[0] * 10**6 if megahertz else None
 
 
-def top_clock(card: Card) -> int | None:
+def top_clock(card: MetaxCard) -> int | None:
     """The highest of the levels between which the driver moves the compute clock."""
     levels = (
         card.array("DpmIpClockInfo", c_uint, unit, size_last=True) for unit in _COMPUTE_LEVELS
@@ -82,7 +82,7 @@ def top_clock(card: Card) -> int | None:
     return max(next(filter(None, levels), [0])) * 10**6 or None
 
 
-def ecc(card: Card) -> dict[str, Any]:
+def ecc(card: MetaxCard) -> dict[str, Any]:
     """Memory error counts."""
     if (counts := card.get("TotalEccErrors", base.Ecc)) is None:
         return {}
@@ -92,18 +92,18 @@ def ecc(card: Card) -> dict[str, Any]:
     }
 
 
-def pcie_generation(link: base.Link | None) -> int | None:
+def pcie_generation(link: base.PcieInfo | None) -> int | None:
     """The generation that runs at a link's speed."""
     return None if link is None else pcie.GENERATIONS.get(link.gigatransfers)
 
 
-def throttle_reasons(card: Card) -> tuple[str, ...] | None:
+def throttle_reasons(card: MetaxCard) -> tuple[str, ...] | None:
     """Why the clocks are lowered. The bits are not NVML's."""
     mask = card.number("CurrentClocksThrottleReason", kind=c_ulonglong)
     return native.named_bits(mask, _THROTTLE_BITS)
 
 
-def unchecked(card: Card, throttle: tuple[str, ...] | None) -> tuple[Finding, ...]:
+def unchecked(card: MetaxCard, throttle: tuple[str, ...] | None) -> tuple[Finding, ...]:
     """The findings whose queries have given no answer in this poll."""
     link_unread = card.has_failed("MetaXLinkPortState") or card.has_failed("MetaXLinkState")
     return (
@@ -123,29 +123,29 @@ def slowdowns(reasons: tuple[str, ...]) -> list[Condition]:
     return conditions
 
 
-def availability(card: Card) -> list[Condition]:
+def availability(card: MetaxCard) -> list[Condition]:
     """Whether the driver takes work for the card."""
     if card.number("DeviceState") != 0:
         return []
-    return [_unavailable(card.get("DeviceUnavailableReason", base.Reason))]
+    return [_unavailable(card.get("DeviceUnavailableReason", base.UnavailableReason))]
 
 
-def die_availability(card: Card, die: int) -> list[Condition]:
+def die_availability(card: MetaxCard, die: int) -> list[Condition]:
     """Whether the driver takes work for one die."""
-    reason = card.get("DieUnavailableReason", base.Reason, die)
+    reason = card.get("DieUnavailableReason", base.UnavailableReason, die)
     return [_unavailable(reason)] if reason is not None and reason.code else []
 
 
-def slice_availability(card: Card, number: int) -> list[Condition]:
+def slice_availability(card: MetaxCard, number: int) -> list[Condition]:
     """Whether the driver takes work for one sGPU slice."""
     return [_unavailable(None)] if card.number("SgpuState", number) == 0 else []
 
 
-def _unavailable(reason: base.Reason | None) -> Condition:
+def _unavailable(reason: base.UnavailableReason | None) -> Condition:
     return Condition(Finding.UNAVAILABLE, "" if reason is None else native.text(reason.text) or "")
 
 
-def links(card: Card) -> tuple[int | None, list[Condition]]:
+def links(card: MetaxCard) -> tuple[int | None, list[Condition]]:
     """How many MetaXLink ports are up, and whether any is down."""
     ports = card.array("MetaXLinkPortState", c_uint, size_last=True)
     # MetaX numbers the ports from 1.
@@ -156,12 +156,12 @@ def links(card: Card) -> tuple[int | None, list[Condition]]:
     return (ports.count(_PORT_UP) if ports else None), conditions
 
 
-def processes(card: Card, address: str | None) -> tuple[Process, ...] | None:
+def processes(card: MetaxCard, address: str | None) -> tuple[Process, ...] | None:
     """The processes on a card. Each record also lists the process's other cards."""
     if (found := card.processes()) is None:
         return None
 
-    def memory(process: base.Process) -> int | None:
+    def memory(process: base.ProcessInfo) -> int | None:
         shares = process.shares[: process.count]
         here = [s for s in shares if parse_address(native.text(s.address) or "") == address]
         return sum(share.memory_bytes for share in here) if here else None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nodetally_probes.api import Partition, Vendor
 from nodetally_probes.api.pci import CONTROLLER_3D, VGA
-from nodetally_probes.api.quirks import Containers, Listed, PartitionRule, Quirks
+from nodetally_probes.api.quirks import Containers, KnownDevice, PartitionRule, Quirks
 from nodetally_probes.vendors.nvidia.doctor import FABRIC_MANAGER, diagnose
 from nodetally_probes.vendors.nvidia.log import read_line
 from nodetally_probes.vendors.nvidia.names import nvidia_type
@@ -20,7 +20,7 @@ _MIG_RULE = (
 )
 
 
-def _usable_together(devices: Sequence[Listed]) -> list[str]:
+def _usable_together(devices: Sequence[KnownDevice]) -> list[str]:
     """Leaves out the MIG instances that CUDA would drop beside earlier ones."""
     kept = []
     gpu_instances: set[tuple[str | None, int | None]] = set()
@@ -35,7 +35,7 @@ def _usable_together(devices: Sequence[Listed]) -> list[str]:
     return kept
 
 
-def _most_instances(device: Listed) -> int:
+def _most_instances(device: KnownDevice) -> int:
     branch = (device.driver_version or "").partition(".")[0]
     several = branch.isdecimal() and int(branch) >= _FIRST_DRIVER_WITH_SEVERAL
     return _MOST_INSTANCES if several else 1

@@ -30,6 +30,7 @@ class EventWatcher:
         self._starting = threading.Lock()
         self._watched: dict[object, Identity] = {}
         self._wait_error: str | None = None
+        self._xids = 0
         self._closing = threading.Event()
 
     def watch(self, gpu: Gpu, identity: Identity) -> str | None:
@@ -53,6 +54,11 @@ class EventWatcher:
                 return f"registering for Xids fails: {error}"
             gpu.rotation.notes.add(_UNSUPPORTED)
         return None
+
+    def xids_heard(self, gpu: Gpu) -> int | None:
+        """How many Xids all GPUs have had; None while those of this one would not be heard."""
+        is_heard = _key(gpu.handle) in self._watched and _UNSUPPORTED not in gpu.rotation.notes
+        return self._xids if is_heard and not self._wait_error else None
 
     def close(self) -> None:
         """Leave the library, so that it can be shut down."""
@@ -87,6 +93,7 @@ class EventWatcher:
                     self._closing.wait(_LEAST_SECONDS)
                 continue
             xid = event.eventType == _XID
+            self._xids += xid
             code = f"xid_{event.eventData}" if xid else _OTHER_CODES.get(event.eventType)
             if code and (identity := self._watched.get(_key(event.device))):
                 self._notify(DeviceEvent(identity, code))

@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from nodetally_probes.api import Condition, Finding, Identity
-from nodetally_probes.vendors.nvidia.checks import Check
+from nodetally_probes.vendors.nvidia.checks import Inspection
 from nodetally_probes.vendors.nvidia.gpu import Code, Gpu
-from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
+from nodetally_probes.vendors.nvidia.rotation import EACH_MINUTE, FIXED, SLOW
 
 LINK_COUNT, LINK_STATE = 91, 165
 # KiB sent and received. This scope sums all links.
@@ -45,7 +45,7 @@ class _InfoV2(ctypes.Structure):
 class Fabric(NamedTuple):
     """A GPU's place among its peers."""
 
-    checks: list[Check]
+    checks: list[Inspection]
     clique: str | None
     links_up: int | None = None
     idle_links: tuple[int, ...] | None = None
@@ -69,15 +69,15 @@ class Traffic:
         return round(1024 * moved / (self._at - then)) if moved >= 0 else None
 
 
-def read(gpu: Gpu, identity: Identity, is_whole: bool) -> Fabric:
-    """MIG turns NVLink off."""
+def read(gpu: Gpu, identity: Identity, is_whole: bool, xids: int | None) -> Fabric:
+    """MIG turns NVLink off. `xids` counts the host's Xids, and is None if they are not heard."""
     link_count = gpu.fields(LINK_COUNT).get(LINK_COUNT) if is_whole else 0
     info = gpu.periodic(SLOW, _info, again=lambda info: bool(info and info.state))
     conditions = None if info is None else list(_conditions(info, is_whole))
-    check = Check((Finding.FABRIC_NOT_READY, Finding.FABRIC_DEGRADED), conditions)
+    check = Inspection((Finding.FABRIC_NOT_READY, Finding.FABRIC_DEGRADED), conditions)
     clique = None if info is None else _clique(info)
-    if not (states := _link_states(gpu, identity, link_count)):
-        return Fabric([check, Check((Finding.LINK_DOWN,), None)], clique)
+    if not (states := _link_states(gpu, identity, link_count, xids)):
+        return Fabric([check, Inspection((Finding.LINK_DOWN,), None)], clique)
     up = [link for link, state in states.items() if state]
     idle = tuple(link for link, state in states.items() if not state)
     wired = (info is not None and info.state == _COMPLETED) or _is_fully_wired(identity, states)
@@ -102,15 +102,22 @@ def _is_fully_wired(identity: Identity, states: dict[int, bool]) -> bool:
     return "SXM" in name or len(states) >= _BASEBOARD_LINKS or any(states.values())
 
 
-def _link_states(gpu: Gpu, identity: Identity, count: int | None) -> dict[int, bool]:
+def _link_states(
+    gpu: Gpu, identity: Identity, count: int | None, xids: int | None
+) -> dict[int, bool]:
     """Whether each link is up. Empty if any could not be asked, since a part would look short."""
     if count and _generation(identity) >= 9:
         # One call for all links. A link that is asleep has a state of its own, and is up.
         ids = [(LINK_STATE, link) for link in range(min(count, _MAX_LINKS))]
         if (fields := gpu.fields(*ids)) and all(id in fields or gpu.lacks(id) for id in ids):
             return {link: state != 0 for (_, link), state in fields.items()}
-    # A link that fails is news, so only a card without any is spared.
-    return gpu.periodic(SLOW, _ask_each_link, count, again=bool)
+
+    def is_worth_watching(states: dict[int, bool]) -> bool:
+        has_lost_one = not all(states.values()) and _is_fully_wired(identity, states)
+        return has_lost_one or (bool(states) and xids is None)
+
+    # Each link is a call of its own here. A link that fails raises an Xid, on either of its GPUs.
+    return gpu.periodic(EACH_MINUTE, _ask_each_link, count, again=is_worth_watching, basis=xids)
 
 
 def _ask_each_link(gpu: Gpu, count: int | None) -> dict[int, bool]:

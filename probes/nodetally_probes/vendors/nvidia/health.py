@@ -6,7 +6,7 @@ from typing import Any
 
 from nodetally_probes.api import Finding
 from nodetally_probes.linux.native import named_bits
-from nodetally_probes.vendors.nvidia.checks import Check, found
+from nodetally_probes.vendors.nvidia.checks import Inspection, found
 from nodetally_probes.vendors.nvidia.gpu import Gpu
 from nodetally_probes.vendors.nvidia.recovery import RECOVERY_ACTIONS, RECOVERY_FINDINGS
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
@@ -43,7 +43,7 @@ def throttle_reasons(gpu: Gpu) -> tuple[str, ...] | None:
     return named_bits(mask, _THROTTLE_BITS)
 
 
-def read(gpu: Gpu, throttle: tuple[str, ...] | None) -> tuple[list[Check], dict[str, Any]]:
+def read(gpu: Gpu, throttle: tuple[str, ...] | None) -> tuple[list[Inspection], dict[str, Any]]:
     """The checks, and the readings that they rest on."""
     corrected, uncorrected, pending, failed = _remapped_rows(gpu)
     if pending is None and not gpu.has_failed("GetRemappedRows"):
@@ -93,7 +93,7 @@ def _is_set(flag: int | None) -> bool | None:
     return flag == 1 if flag in (0, 1) else None
 
 
-def _slowdowns(reasons: tuple[str, ...] | None) -> list[Check]:
+def _slowdowns(reasons: tuple[str, ...] | None) -> list[Inspection]:
     def any_of(*names: str) -> bool | None:
         return None if reasons is None else any(name in reasons for name in names)
 
@@ -106,11 +106,11 @@ def _slowdowns(reasons: tuple[str, ...] | None) -> list[Check]:
     ]
 
 
-def _recovery(action: int | None) -> Check:
+def _recovery(action: int | None) -> Inspection:
     if action is None:
-        return Check(RECOVERY_FINDINGS, None)
+        return Inspection(RECOVERY_FINDINGS, None)
     conditions = [RECOVERY_ACTIONS[action]] if action in RECOVERY_ACTIONS else []
-    return Check(RECOVERY_FINDINGS, conditions)
+    return Inspection(RECOVERY_FINDINGS, conditions)
 
 
 def _sram_is_worn(gpu: Gpu) -> bool | None:

@@ -4,7 +4,7 @@ import re
 
 from nodetally_probes.api import Finding
 from nodetally_probes.vendors.nvidia import sensors
-from nodetally_probes.vendors.nvidia.checks import Check, found
+from nodetally_probes.vendors.nvidia.checks import Inspection, found
 from nodetally_probes.vendors.nvidia.gpu import Gpu, optional
 from nodetally_probes.vendors.nvidia.rotation import FIXED, SLOW
 
@@ -38,7 +38,7 @@ def is_licensed(gpu: Gpu) -> int | None:
     return None if unlicensed is None else int(not unlicensed)
 
 
-def of_card(gpu: Gpu) -> list[Check]:
+def of_card(gpu: Gpu) -> list[Inspection]:
     """What holds for a card, split or not."""
     mode = _virtualization(gpu)
     unlicensed = gpu.periodic(SLOW, _is_unlicensed, again=bool) if is_guest(gpu) else False
@@ -49,7 +49,7 @@ def of_card(gpu: Gpu) -> list[Check]:
     ]
 
 
-def compute_mode(gpu: Gpu, users: sensors.Users) -> list[Check]:
+def compute_mode(gpu: Gpu, users: sensors.Users) -> list[Inspection]:
     """Who may open a whole card or a MIG instance."""
     mode = gpu.periodic(SLOW, Gpu.get, "GetComputeMode", again=bool)
     exclusive = None if mode is None else mode in (_EXCLUSIVE_THREAD, _EXCLUSIVE_PROCESS)

@@ -172,7 +172,8 @@ class _Nvml:
         readings["licensed"] = modes.is_licensed(gpu)
         whole, throttle = partitions is None, health.throttle_reasons(gpu)
         results, counts = health.read(gpu, throttle)
-        links, used = fabric.read(gpu, identity, whole), readings.get("memory_used_bytes")
+        xids = self._events.xids_heard(gpu) if self._events else None
+        links, used = fabric.read(gpu, identity, whole, xids), readings.get("memory_used_bytes")
         # Each MIG instance has users and a compute mode of its own.
         users = sensors.users(gpu, options.processes, used) if whole else sensors.Users(None, None)
         results += [*links.checks, *modes.of_card(gpu)]

@@ -12,7 +12,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from nodetally_probes.api.pci import CONTROLLER_3D, Function
-from nodetally_probes.api.snapshot import Snapshot
+from nodetally_probes.api.snapshot import ToolOutput
 from nodetally_probes.vendors.nvidia import smi
 
 Call = dict[str, Any]
@@ -110,7 +110,7 @@ class _Values:
         return self.choice(_FLAGS, *paths)
 
 
-def read_snapshot(text: str) -> Snapshot | None:
+def read_snapshot(text: str) -> ToolOutput | None:
     """None if the text holds no `nvidia-smi -q`. Raises ValueError for one that cannot be used."""
     if (query := smi.find(text)) is None:
         return None
@@ -142,7 +142,7 @@ def read_snapshot(text: str) -> Snapshot | None:
         untold.append(
             f"what came before: of {query.earlier + 1} runs in the file, this is the last"
         )
-    return Snapshot("nvidia-smi -q", _time(query.log), cards, calls, untold)
+    return ToolOutput("nvidia-smi -q", _time(query.log), cards, calls, untold)
 
 
 def _call(name: str, arguments: list[Any], answer: Callable[[], Any]) -> Call:

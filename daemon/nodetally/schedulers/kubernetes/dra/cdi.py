@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from nodetally.schedulers.kubernetes.dra.claims import ClaimError
-from nodetally.schedulers.kubernetes.dra.gpus import Gpu
+from nodetally.schedulers.kubernetes.dra.gpus import OfferedGpu
 from nodetally.schedulers.kubernetes.patches import Json
 from nodetally_probes.linux.sysfs import list_names
 
@@ -52,7 +52,7 @@ def read_catalogue(root: Path, kinds: Collection[str]) -> Catalogue:
     return found
 
 
-def access(gpu: Gpu, all_files: Collection[str], catalogue: Catalogue, root: Path) -> Access:
+def access(gpu: OfferedGpu, all_files: Collection[str], catalogue: Catalogue, root: Path) -> Access:
     """`all_files` are the device files of all the node's GPUs. Raises ClaimError."""
     if vendor_id := _vendor_id(gpu, all_files, catalogue):
         return catalogue[vendor_id][1]
@@ -77,7 +77,7 @@ def access(gpu: Gpu, all_files: Collection[str], catalogue: Catalogue, root: Pat
     return Access(edits)
 
 
-def _without_cdi(gpu: Gpu, obstacle: str) -> ClaimError:
+def _without_cdi(gpu: OfferedGpu, obstacle: str) -> ClaimError:
     containers = gpu.containers
     remedy = f"`{containers.cdi_command}`" if containers.cdi_command else "the vendor's tool"
     return ClaimError(
@@ -106,7 +106,7 @@ def _lists(edits: Json) -> Json:
     return {kind: items for kind, items in dict(edits).items() if isinstance(items, list)}
 
 
-def _vendor_id(gpu: Gpu, all_files: Collection[str], catalogue: Catalogue) -> str | None:
+def _vendor_id(gpu: OfferedGpu, all_files: Collection[str], catalogue: Catalogue) -> str | None:
     """A name alone proves nothing: the file may be older than the numbers of the devices."""
     kind, own = gpu.containers.cdi_kind, set(gpu.device.device_files)
     by_uuid = f"{kind}={gpu.uuid}"
@@ -122,7 +122,7 @@ def _vendor_id(gpu: Gpu, all_files: Collection[str], catalogue: Catalogue) -> st
     return by_uuid if by_uuid in fitting else min(fitting, default=None)
 
 
-def _linked_files(gpu: Gpu, root: Path) -> list[str]:
+def _linked_files(gpu: OfferedGpu, root: Path) -> list[str]:
     if not gpu.containers.card_link or gpu.device.partition:
         return []
     link = Path(gpu.containers.card_link.format(gpu.device.pci_address))

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from nodetally.api import Verdict
-from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpu, Gpus, gpu_named
+from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpus, OfferedGpu, gpu_named
 from nodetally.schedulers.kubernetes.patches import Json
 
 
@@ -19,7 +19,7 @@ class Grant(NamedTuple):
 
     request: str
     name: str
-    gpu: Gpu
+    gpu: OfferedGpu
     # A monitor with admin access takes whatever there is, and holds none of it.
     is_admin: bool
 
@@ -67,7 +67,7 @@ def shares(granted: Iterable[Grant], shards: int) -> dict[str, Fraction]:
     return {name: Fraction(count, shards) for name, count in counts.items()}
 
 
-def _refusal(gpu: Gpu) -> ClaimError:
+def _refusal(gpu: OfferedGpu) -> ClaimError:
     codes = ", ".join(reason.code for reason in gpu.device.reasons)
     doubt = "" if gpu.device.verdict.is_out else "cannot tell: "
     return ClaimError(f"{doubt}{gpu.device.id}: {gpu.device.why} ({codes})")

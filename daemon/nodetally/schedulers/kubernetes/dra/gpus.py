@@ -16,7 +16,7 @@ DRIVER = "gpu.nodetally.io"
 _LONGEST_NAME = 50
 
 
-class Gpu(NamedTuple):
+class OfferedGpu(NamedTuple):
     """A card or a partition, which a pod could be given."""
 
     # The device's UUID, or the nearest thing that it has; then its card's.
@@ -37,14 +37,14 @@ class Gpu(NamedTuple):
 
 
 # By name.
-Gpus = Mapping[str, Gpu]
+Gpus = Mapping[str, OfferedGpu]
 
 
-def gpus_of(node: Node) -> dict[str, Gpu]:
+def gpus_of(node: Node) -> dict[str, OfferedGpu]:
     """Those of the vendors that the driver serves, whether or not they can take work."""
     uuids = _uuids(node)
     gpus = (
-        Gpu(uuids[d.id], uuids[_card_id(d)], d, containers)
+        OfferedGpu(uuids[d.id], uuids[_card_id(d)], d, containers)
         for d in node.devices
         if (containers := quirks_of(d.probe).containers)
         and not d.has_reason("partitioned", "no_partitions")
@@ -75,7 +75,7 @@ def shard_name(name: str, shard: int, shards: int) -> str:
     return name if shards == 1 else f"{name}-{shard}of{shards}"
 
 
-def gpu_named(gpus: Gpus, shard: str, shards: int) -> Gpu | None:
+def gpu_named(gpus: Gpus, shard: str, shards: int) -> OfferedGpu | None:
     """The reverse of `shard_name`."""
     if shards == 1:
         return gpus.get(shard)

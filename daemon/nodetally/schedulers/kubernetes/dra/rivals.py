@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from nodetally.api.node import LABEL_PREFIX
-from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpu
+from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, OfferedGpu
 from nodetally.schedulers.kubernetes.dra.slices import attribute
 from nodetally.schedulers.kubernetes.patches import Json
 from nodetally_probes.vendors import all_vendors
@@ -42,7 +42,7 @@ def record(found: Taken) -> Json:
     return {"metadata": {"annotations": {_ANNOTATION: json.dumps(rows) if rows else None}}}
 
 
-def rival_of(gpu: Gpu, found: Taken) -> str | None:
+def rival_of(gpu: OfferedGpu, found: Taken) -> str | None:
     """Who else offers a GPU."""
     return _rival(gpu.device.vendor, (gpu.uuid, gpu.card, gpu.device.pci_address), found)
 

@@ -14,7 +14,13 @@ from typing import Any
 
 from nodetally.api import Node, Verdict
 from nodetally.api.quantity import exact, plain
-from nodetally.schedulers.kubernetes.dra.gpus import DRIVER, Gpu, gpus_of, is_listing, shard_name
+from nodetally.schedulers.kubernetes.dra.gpus import (
+    DRIVER,
+    OfferedGpu,
+    gpus_of,
+    is_listing,
+    shard_name,
+)
 from nodetally.schedulers.kubernetes.patches import Json
 
 MOST_DEVICES = 128
@@ -143,7 +149,7 @@ def _place(entry: Json) -> tuple[str, int]:
     return attribute(entry, "id"), attribute(entry, "shard")
 
 
-def _entry(gpu: Gpu, shard: int, shards: int) -> Json:
+def _entry(gpu: OfferedGpu, shard: int, shards: int) -> Json:
     """Every device has every attribute: a selector that meets a missing one fails its whole pod."""
     device = gpu.device
     texts = {
