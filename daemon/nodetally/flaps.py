@@ -1,7 +1,7 @@
 """Damping what fails again and again: a card, a port, or a GPU that Ray could take back.
 
-Each user counts the outages within a window, or waits until the thing has been good for a while.
-Times may be on any clock, and a count of polls is one too.
+Each caller counts the outages within a window, or waits until the thing has been good for a while.
+Times may be on any clock, and a count of polls can serve as a clock too.
 """
 
 import math
@@ -20,11 +20,11 @@ class Flaps:
     ended: float = 0
 
     def failing(self, now: float) -> "Flaps":
-        """It is found to be out."""
+        """The outages after the thing is seen to be out."""
         return self if self.is_open else Flaps((*self.began, now)[-_MOST_KEPT:], is_open=True)
 
     def working(self, now: float) -> "Flaps":
-        """It is found to work."""
+        """The outages after the thing is seen to work."""
         return Flaps(self.began, ended=now) if self.is_open else self
 
     def count(self, now: float, window: float) -> int:
@@ -32,9 +32,9 @@ class Flaps:
         return sum(at + window > now for at in self.began)
 
     def falls_at(self, now: float, window: float) -> float:
-        """When that count next falls."""
+        """When `count` next falls."""
         return min((at + window for at in self.began if at + window > now), default=math.inf)
 
     def has_been_good(self, now: float, hold: float) -> bool:
-        """Whether it has worked for so long since its last outage."""
+        """Whether the thing has worked for `hold` since its last outage."""
         return not self.is_open and (not self.began or now >= self.ended + hold)

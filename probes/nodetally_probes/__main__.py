@@ -13,7 +13,7 @@ def main() -> None:
     # Native code prints to stdout, so the protocol moves aside before anything is imported.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    # What crashes is tried again for as long as it is broken, and its core files would fill a disk.
+    # A probe that crashes is retried until it is repaired, so its core files would fill a disk.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     if sys.argv[1] == "--import":

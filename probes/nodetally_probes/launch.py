@@ -6,7 +6,8 @@ import sys
 from collections.abc import Mapping
 
 COMMAND = (sys.executable, "-P", "-m", "nodetally_probes")
-# The exit status of a child that has outlived the import of a plug-in, which might exit 0 itself.
+# The exit status of a child that survived importing a plug-in. It is not 0, because the plug-in
+# might exit with 0 itself.
 SURVIVED = 86
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 

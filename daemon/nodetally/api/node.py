@@ -16,7 +16,7 @@ TYPE_LABEL = "ray.io/accelerator-type"
 LABEL_PREFIX = "nodetally/"
 # The start of the one warning that may be no fault: nodes can share their settings.
 EXCLUDE_WARNING = "exclude: no device here matches "
-# Listed, so that a state which only a later release knows drains no node.
+# The failed states are listed, so that a state which only a later release knows drains no node.
 FAILED_STATES = (
     ProbeState.NO_LIBRARY,
     ProbeState.DRIVER_NOT_LOADED,
@@ -62,12 +62,12 @@ class Verdict(OpenEnum):
 
     @property
     def gravity(self) -> int:
-        """For finding the gravest. One that only a later release knows counts as `unknown`."""
+        """A rank for finding the gravest verdict. A later release's verdict ranks as `unknown`."""
         return {"fine": 0, "held": 2, "faulty": 3}.get(self, 1)
 
     @property
     def is_out(self) -> bool:
-        """Whether it must get no new work."""
+        """Whether the device or the node must get no new work."""
         return self in (Verdict.HELD, Verdict.FAULTY)
 
 
@@ -86,7 +86,7 @@ class Reason:
     code: str
     message: str
     remedy: str
-    # When it began, in RFC 3339; None only from an earlier release.
+    # When the reason began, in RFC 3339; None only from an earlier release.
     since: str | None = None
     # Which port or site check a reason of the node is about.
     subject: str | None = None
@@ -94,7 +94,7 @@ class Reason:
     commands: tuple[str, ...] = ()
     # What this reason alone costs, such as `degraded`; empty from an earlier release.
     effect: str = ""
-    # What its remedy comes to, if that is to `reset` the card, `reboot` or `replace` it.
+    # The kind of remedy, if it is to `reset` the card, to `reboot`, or to `replace` the card.
     cure: str | None = None
 
 
@@ -136,9 +136,9 @@ class Device:
     event_counts: dict[str, int] = field(default_factory=dict)
     # None unless `processes` is set and the vendor can list them.
     processes: tuple[Process, ...] | None = None
-    # Whatever `processes` is set to. None where it cannot be told.
+    # Reported whatever `processes` is set to. None if the occupancy is unknown.
     occupancy: Occupancy | None = None
-    # What a vendor's ticket asks for. A partition has its card's.
+    # What a vendor's support ticket asks for. A partition has its card's values.
     serial: str | None = None
     part_number: str | None = None
     firmware_version: str | None = None
@@ -150,13 +150,14 @@ class Device:
     # Empty unless `processes` is set.
     usage: tuple[Usage, ...] = ()
     verdict: Verdict = Verdict.UNKNOWN
-    # One line. It is empty only from an earlier release, for which the client fills both in.
+    # The verdict's cause, in one line. An earlier release sends neither, so the client fills in
+    # both `verdict` and `why`.
     why: str = ""
-    # It is faulty by a fault of its own, and not by one of the node or of its driver.
+    # Whether the device is faulty by a fault of its own, and not by the node's or its driver's.
     own_fault: bool = False
     # Empty unless `processes` is set and a kubelet answers.
     pods: tuple[Pod, ...] = ()
-    # That of the image in an NVIDIA card's own store of data, which a vendor's ticket asks for.
+    # The version of the image in an NVIDIA card's InfoROM, which a vendor's ticket asks for.
     inforom_version: str | None = None
     # For how long each of `throttle_reasons` has held since the daemon started, `idle` aside.
     throttled_seconds: dict[str, float] = field(default_factory=dict)
@@ -266,9 +267,9 @@ class Node:
     # The gravest of the node's own verdict and those of the devices in its capacity.
     verdict: Verdict = Verdict.UNKNOWN
     why: str = ""
-    # The setting of that name. While it is false, the adapters take nothing out.
+    # The setting `enforce`. While it is false, the adapters take nothing out.
     enforce: bool = True
-    # The sources that are polled, by name. One that has not been read yet is absent.
+    # The polled sources, by name. A source that has not been read yet is absent.
     sources: dict[str, SourceStatus] = field(default_factory=dict)
 
     def find(self, name: str) -> Device | None:
@@ -289,7 +290,7 @@ class Node:
 
 
 def workloads_of(device: Device) -> dict[Workload, list[Process]]:
-    """Who has a device, each with its processes. A pod's may be out of the daemon's sight."""
+    """The workloads on a device, each with its processes. A pod may have no visible process."""
     found: dict[Workload, list[Process]] = {}
     for process in device.processes or ():
         found.setdefault(Workload.of(process), []).append(process)

@@ -30,14 +30,14 @@ def parse_quantity(value: object, most: int = MAX_BYTES) -> Decimal:
         raise ValueError(f"{text} is negative")
     if amount > most:
         raise ValueError(f"{text} is more than the most allowed, {most}")
-    # It has to come out of JSON and Prometheus, which hold floats, as it went in.
+    # The amount must survive JSON and Prometheus unchanged, and both hold floats.
     if amount != round(amount, _MAX_DECIMALS) or exact(float(amount)) != amount:
         raise ValueError(f"{text} has too many digits; {_MAX_DECIMALS} decimals are the most")
     return abs(amount)
 
 
 def parse_bytes(value: object) -> int:
-    """Read an amount of memory. `1.1Gi` is rounded up to a byte; `500m` is a slip."""
+    """Read an amount of memory. `1.1Gi` is rounded up to a byte; `500m` is refused as a typo."""
     amount = parse_quantity(value)
     if str(value).strip().endswith("m") or 0 < amount < 1:
         raise ValueError(f'{value} is a fraction of a byte; for megabytes write "M" or "Mi"')

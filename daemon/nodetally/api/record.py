@@ -1,4 +1,4 @@
-"""What has happened on the node, and at whose hands."""
+"""What has happened on the node, and who did it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -29,19 +29,19 @@ class Workload:
 
     @classmethod
     def of(cls, process: Process) -> Self:
-        """The one that a process belongs to."""
+        """The workload that a process belongs to."""
         kind = process.workload_kind or ("user" if process.user else "unknown")
         return cls(kind, process.workload, process.user, process.namespace, process.pod)
 
 
-# The most that are told apart on one device, since each is several metric series.
+# The most workloads that are told apart on one device, since each makes several metric series.
 MAX_WORKLOADS = 16
 OTHER = Workload("other")
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What a workload has had of one device. Those that share a device share these."""
+    """What a workload has used of one device. Workloads that share a device split its totals."""
 
     workload: Workload
     held_seconds: float = 0
@@ -77,7 +77,7 @@ class Event:
     # Which card it was, since another may take its id.
     uuid: str | None = None
     serial: str | None = None
-    # Those on the device when it failed, if `processes` is set.
+    # The workloads on the device when it failed, if `processes` is set.
     workloads: tuple[Workload, ...] = ()
     # The user behind an operator's act.
     by: str | None = None

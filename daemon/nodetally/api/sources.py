@@ -19,7 +19,7 @@ class KernelLogStatus:
     """How following the kernel log is going. None of this is a fault of the node."""
 
     state: LogState = LogState.OFF
-    # Why it cannot be read.
+    # Why the log cannot be read.
     note: str = ""
     # Records that the kernel overwrote before they could be read.
     lost_records: int = 0
@@ -29,15 +29,15 @@ class KernelLogStatus:
 class SourceStatus:
     """How polling a source, such as the host, is going. None of this is a fault of the node."""
 
-    # Why its last read has failed or still blocks; empty while it is up.
+    # Why the source's last read has failed or still blocks; empty while the source is up.
     problem: str = ""
-    # While it is down, the time of its last answer, in RFC 3339; None if it has given none.
+    # While the source is down, the time of its last answer, in RFC 3339; None if it gave none.
     last_answer: str | None = None
 
 
 @dataclass(frozen=True)
 class Port:
-    """An InfiniBand or RoCE port. A virtual function's is not listed."""
+    """An InfiniBand or RoCE port. The ports of virtual functions are not listed."""
 
     # The kernel's name for the adapter, and the port's number: `mlx5_0/1`.
     id: str
@@ -47,21 +47,21 @@ class Port:
     # The kernel's words in lower case: `active` or `down`, say, and `linkup` or `polling`.
     state: str | None = None
     physical_state: str | None = None
-    # None unless it is active.
+    # None unless the port is active.
     rate_bits_per_second: int | None = None
-    # How often it has gone down and come back since the daemon started.
+    # How often the port has gone down and come back since the daemon started.
     flaps: int = 0
     # The adapter's own totals, by the kernel's names for them.
     errors: dict[str, int] = field(default_factory=dict, hash=False)
 
     @property
     def is_active(self) -> bool:
-        """Whether it can carry traffic. `active_defer` is a recovery that takes milliseconds."""
+        """Whether the port can carry traffic. `active_defer` is a recovery of milliseconds."""
         return self.state in ("active", "active_defer")
 
 
 class CheckState(OpenEnum):
-    """Nagios's four, and `pending` for a check that has not run yet."""
+    """The four states of a Nagios plugin, and `pending` for a check that has not run yet."""
 
     OK = "ok"
     WARNING = "warning"

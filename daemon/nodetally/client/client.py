@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 _WAIT_SECONDS = 60
 _RETRY_SECONDS = 0.25
 _CROWDED_RETRY_SECONDS = 5
-# Too many watchers or connections, or a proxy whose daemon is away.
+# Statuses that may pass: too many watchers or connections, or a proxy whose daemon is away.
 _PASSING = (429, 502, 503, 504)
 
 

@@ -1,4 +1,4 @@
-"""The list of sources. A new one is attached here."""
+"""The list of sources. A new source is attached here."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -74,7 +74,7 @@ def _poll_findings(engine: Engine, name: str, what: str, read: Callable[[], Find
     """Make a source of a function whose findings become the node's faults."""
 
     def checked() -> Findings:
-        # A slip of ours is this source's failure, and no fault of the node's.
+        # A bug in a source must show as that source's failure, and not as a fault of the node.
         for fault in (findings := read()).found:
             if By.LOOK not in RULES[fault.code].ends.by:
                 raise ValueError(f"the rule of {fault.code} must end `until_gone`")

@@ -90,11 +90,11 @@ class Engine:
 
     @property
     def state(self) -> State:
-        """What is remembered. It is replaced and never changed, so any thread may read it."""
+        """The stored state. It is replaced and never mutated, so any thread may read it."""
         return self._state.record
 
     def attach(self, name: str, make: Callable[[Publish], _S]) -> _S:
-        """Add a source. A vendor's has the vendor's name."""
+        """Add a source. A vendor's source must have the vendor's name."""
         self._sources[name] = source = make(partial(self._take, name))
         return source
 
@@ -129,12 +129,12 @@ class Engine:
         await keep_running(name, job, partial(self.warn, name), self.clock, retry_seconds)
 
     def start_deadline(self) -> None:
-        """Serve the map one `deadline` from now at the latest, though a vendor has not answered."""
+        """Serve the map one `deadline` from now at the latest, even if a vendor is silent."""
         self._ready_at = min(self._ready_at, self.clock.now() + self.settings.deadline)
         self._merge()
 
     def is_alive(self) -> bool:
-        """Whether the sources are still being polled. That never waits for a device."""
+        """Whether the sources are still being polled. A hung device does not stop that."""
         allowed = 2 * (self.settings.interval + self.settings.deadline) + 5
         return self.clock.now() < self._polled_at + allowed
 
@@ -151,7 +151,7 @@ class Engine:
         self._merge()
 
     async def take_over(self) -> None:
-        """Become the state folder's owner, and keep what the last one stored."""
+        """Become the state folder's owner, and keep what the last owner stored."""
         self.is_owner = True
         await self._state.take_over(combine_states)
         await self._history.take_over(combine_histories)
@@ -198,7 +198,7 @@ class Engine:
             return
         try:
             self._publish(self._gather(host))
-        except Exception as error:  # A bug of ours. It ends `run`, not whoever called us.
+        except Exception as error:  # A bug here ends `run`, and not the caller.
             self._failure.set_exception(error)
             self.store.publish(None, (), is_ready=False, expires_at=math.inf)
 

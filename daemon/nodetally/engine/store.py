@@ -67,7 +67,7 @@ class NodeStore:
         self.is_ready, self._expires_at = is_ready, expires_at
         self._cancel_timer()
         if expires_at < math.inf:
-            # Followers must hear of data going stale, though nobody reads it.
+            # Followers must hear that data has gone stale, even if nobody reads the node.
             delay = expires_at - self._clock.now() + _TIMER_SLACK_SECONDS
             self._cancel_timer = self._clock.call_later(delay, self._merge_again)
         for changed in self._followers:

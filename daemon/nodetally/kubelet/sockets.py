@@ -25,7 +25,7 @@ _log = logging.getLogger("nodetally")
 
 
 class Folder(NamedTuple):
-    """An open folder. A socket's path may have only 107 bytes, so it is reached through this."""
+    """An open folder. A socket is reached by the descriptor, as its path must fit 107 bytes."""
 
     path: Path
     descriptor: int

@@ -15,7 +15,7 @@ class Presence(Enum):
     """How we know of a card. The value is the reason code that it earns, if any."""
 
     LISTED = "listed"
-    # Believed present, but its library has not been able to say.
+    # The card is believed to be present, but its library has not been able to confirm that.
     UNASKED = "unasked"
     NOT_LISTED = "not_listed"
     GONE = "missing"
@@ -37,7 +37,7 @@ class Card:
 
     id: str
     presence: Presence
-    # Its identity and partitions: from its answer if it could be read, else as stored.
+    # The card's identity and partitions: from its answer if it could be read, else as stored.
     description: DeviceReport
     answer: Answer | None = None
     function: Function | None = None
@@ -45,22 +45,22 @@ class Card:
 
     @property
     def key(self) -> str:
-        """The name under which its faults are kept, so that they follow the card to any slot."""
+        """The name under which the card's faults are kept, so they follow it to any slot."""
         return self.description.identity.uuid or self.id
 
     @property
     def index(self) -> int | None:
-        """Its place in the library's list now. A remembered index may be another card's."""
+        """The card's place in the library's list now. A stored index may be another card's."""
         return self.answer.report.identity.index if self.answer else None
 
     @property
     def slot(self) -> str | None:
-        """Where a technician finds it."""
+        """The physical slot in which a technician finds the card."""
         return (self.function and self.function.slot) or self.description.identity.slot
 
     @property
     def parent(self) -> str | None:
-        """The physical function of a virtual one."""
+        """The address of the physical function, if this card is a virtual function."""
         return self.function.parent if self.function else None
 
 
@@ -71,7 +71,7 @@ def memory_of(report: DeviceReport) -> int | None:
 
 
 def recall(known: KnownCard, address: str | None) -> DeviceReport:
-    """Describe a card from memory."""
+    """Describe a card from its stored record."""
     identity = Identity(
         uuid=known.uuid,
         pci_address=address,

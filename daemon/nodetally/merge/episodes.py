@@ -16,12 +16,13 @@ from nodetally.rules.faults import REPEAT_DAYS, REPEATS
 from nodetally.verdicts import NOT_OWN_FAULTS
 
 _WINDOW_SECONDS = REPEAT_DAYS * 86400
-# A sound card shows these while its driver starts, so they count only once it has worked.
+# A sound card shows these reasons while its driver starts, so they count only once
+# the card has worked.
 _AT_A_START = ("unavailable", "not_listed")
 
 
 class EpisodeCounter:
-    """Moves the stored episodes along in one merge."""
+    """Updates the stored episodes during one merge."""
 
     def __init__(self, stored: Mapping[str, Flaps], inputs: Inputs) -> None:
         self._inputs, self._epoch = inputs, inputs.epoch
@@ -29,7 +30,7 @@ class EpisodeCounter:
         self._cordoned = {name for m in in_force(inputs) for name in (m.device, m.uuid or m.device)}
 
     def count(self, card: str, devices: Sequence[Device], has_worked: bool) -> int:
-        """How many a card has had lately. `devices` are the card and its partitions."""
+        """Update and count a card's recent episodes. `devices` are the card and its partitions."""
         own = self._by_card.get(card)
         if any(self._has_fault(device, has_worked) for device in devices):
             self._by_card[card] = own = (own or Flaps()).failing(self._epoch)
@@ -38,7 +39,7 @@ class EpisodeCounter:
         return self._recent(own) if own else 0
 
     def all(self, known: Collection[str]) -> dict[str, Flaps]:
-        """What to store. Old episodes of a card that is here stay, since the clock may be wrong."""
+        """The episodes to store. A known card keeps old ones, since the clock may be wrong."""
         return {
             card: own
             for card, own in self._by_card.items()

@@ -1,6 +1,6 @@
 """Counting the events that cards announce, and raising those that cost something as faults.
 
-The library and the kernel log tell of the same events, and what both tell of is one fault.
+The library and the kernel log report the same events. An event that both report is one fault.
 """
 
 import math
@@ -14,9 +14,9 @@ from nodetally.merge.faults import Faults
 from nodetally.merge.inputs import Announcement, CardState, EventCount, Inputs
 from nodetally.rules import By, Effect
 
-# A library's event that comes so soon after a line which calls it harmless is that same event.
+# If the library reports an event this soon after a log line called it harmless, both are one event.
 _SAME_EVENT_SECONDS = 2
-# Codes come from the driver, and each makes a metric series.
+# The codes of one card are limited, because the driver chooses them and each makes a metric series.
 _MOST_CODES = 64
 
 
@@ -52,7 +52,7 @@ class EventCounter:
     def log(
         self, fault: Fault, repeats: int, *, harmless: bool, stands: bool, is_news: bool
     ) -> None:
-        """Take a line of the kernel log. One that no longer `stands` is only counted."""
+        """Take a line of the kernel log. If `stands` is false, the line is only counted."""
         count, key = self._begin(fault, is_news), fault.subject
         count = count._replace(logged=count.logged + repeats, stands=stands or count.stands)
         if harmless:
@@ -64,7 +64,7 @@ class EventCounter:
                 self._hold(replace(fault, inherited=False))
 
     def forget(self, key: str, codes: tuple[str, ...] = ("",), before: float = math.inf) -> None:
-        """Let the events whose codes begin so be over. Their counts stay, as counters must."""
+        """End the events whose codes start with one of `codes`. Their counts never go down."""
         if card_state := self._card_states.get(key):
             events = {
                 code: EventCount(count.heard, count.logged)
@@ -91,7 +91,7 @@ class EventCounter:
             self._faults.announce(replace(fault, source=EVENT))
 
     def _begin(self, fault: Fault, is_news: bool) -> EventCount:
-        """Only the first of a run of events is announced, so that a storm spares the history."""
+        """Announce only the first event of a run, so that a storm does not flood the history."""
         counts, at = self._counts(fault.subject), fault.announced_at
         count = counts.get(fault.code, EventCount())
         has_room = fault.code in counts or len(counts) < _MOST_CODES

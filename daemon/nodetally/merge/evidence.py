@@ -1,4 +1,4 @@
-"""What a card's answer proves about its latches, which no query can look for."""
+"""What a card's answer proves about its latches, the faults that no query can read directly."""
 
 from nodetally.facts.faults import LATCH, Fault, Findings
 from nodetally.facts.vendors import Answer
@@ -9,13 +9,14 @@ from nodetally.rules.rule import WHEN_NOT_ASKED, WHEN_READ
 from nodetally_probes.api import Finding
 
 _REQUESTS = (Finding.RESET_REQUIRED, Finding.REBOOT_REQUIRED)
-# No reset is this quick. A library that has not heard of a request so soon after its line lags.
+# No reset is this quick. So soon after a request for a reset was logged, a library that shows no
+# such request is only lagging.
 _LEAST_RESET_SECONDS = 10
 _IF_CURED = "If the device has been reset or has worked since, run `nodetally clear ID`."
 
 
 def asks_for_recovery(findings: Findings) -> bool | None:
-    """Whether the driver asks for a reset or a reboot. None if it cannot say, as before 565."""
+    """Whether the driver asks for a reset or reboot. None if it cannot say (NVIDIA before 565)."""
     if any(fault.code in _REQUESTS for fault in findings.found):
         return True
     return None if (Finding.RESET_REQUIRED, "") in findings.unchecked else False
@@ -35,7 +36,8 @@ def weigh(faults: Faults, key: str, answer: Answer, findings: Findings) -> None:
     )
     if answer.failed:
         return
-    # A card can be reset while we do not look. The log then tells what the driver had asked for.
+    # A card can be reset between two readings. Only the kernel log then shows that the driver had
+    # asked for a reset.
     logged = next((latch for latch in latches if latch.code == Finding.RESET_REQUIRED), None)
 
     def is_older(fault: Fault) -> bool:
@@ -60,7 +62,7 @@ def weigh(faults: Faults, key: str, answer: Answer, findings: Findings) -> None:
 
 
 def latch_cause(faults: Faults, latch: Fault, is_asked: bool | None) -> Cause:
-    """A latch, in the light of whether its card's driver last asked for a recovery."""
+    """A latch as a cause. `is_asked` is whether the driver last asked for a recovery."""
     cause, rule = faults.cause(latch), faults.rule_of(latch)
     if latch.effect == "degraded" or (latch.inherited and is_asked is False):
         remedy = f"The line is old, and the driver reports no trouble now. {_IF_CURED}"
@@ -69,6 +71,6 @@ def latch_cause(faults: Faults, latch: Fault, is_asked: bool | None) -> Cause:
         old = "The line is old, and this driver cannot say whether the fault still stands."
         rule = rule._replace(remedy=f"{old} {_IF_CURED} If it has not: {rule.remedy}")
     elif rule.ends in (WHEN_READ, WHEN_NOT_ASKED):
-        # The probe may never have seen what the log told of, and then cannot see it end.
+        # The probe may never have seen the fault that was logged, and then cannot see it end.
         rule = rule._replace(remedy=f"{rule.remedy} If it stays, run `nodetally clear ID`.")
     return cause._replace(rule=rule)

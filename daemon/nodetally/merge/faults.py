@@ -24,12 +24,13 @@ class Faults:
         self.hold_seconds = rules.EVENT_HOLD_INTERVALS * settings.interval
         self._by_subject: defaultdict[str, dict[object, Fault]] = defaultdict(dict)
         for fault in standing:
-            # Nothing here could look for a finding that only a later release knows.
+            # A finding that only a later release knows is dropped, since this
+            # release could never end it.
             if fault.source == LATCH or rules.default_rule(fault.code):
                 self._by_subject[fault.subject][fault.key] = fault
 
     def all(self) -> tuple[Fault, ...]:
-        """In an order that stays the same, so that a change of it is not written to disk."""
+        """Every fault, in a stable order, so that a mere reordering causes no write to disk."""
         faults = (fault for own in self._by_subject.values() for fault in own.values())
         return tuple(sorted(faults, key=lambda fault: (fault.source, fault.subject)))
 
@@ -41,8 +42,9 @@ class Faults:
     def announce(self, fault: Fault) -> None:
         """Raise a latch or an event.
 
-        If it stands already, the earlier one is kept, so that `since` does not move. The new one
-        replaces it only if it adds the kernel's line, or if the earlier one may have been cured.
+        If the fault already stands, the earlier record is kept, so that `since` does not move. The
+        new record replaces it only if it adds the kernel's log line, or if the earlier fault may
+        have been cured.
         """
         own = self._by_subject[fault.subject]
         known = own.get(fault.key, fault)
@@ -57,7 +59,7 @@ class Faults:
         )
 
     def witness(self, subject: str, *, recovery_is_asked: bool, links_down_to: int | None) -> None:
-        """Note on a card's latches what it shows now, so that the end of that can end them."""
+        """Note a card's present symptoms on its latches, which can end when the symptoms do."""
         for fault in self.of(subject, LATCH):
             counts = (up for up in (fault.links_down_to, links_down_to) if up is not None)
             self._by_subject[subject][fault.key] = replace(
@@ -79,7 +81,7 @@ class Faults:
             del own[fault.key]
         for fault in standing:
             own.setdefault(fault.key, fault)
-        # If the kernel log told of the same fault as a reading, that is over too.
+        # When a reading shows that a fault is over, the latch with the same code ends too.
         gone = {fault.code for fault in earlier} - {fault.code for fault in standing}
         if gone and source == READING:
             self.end(By.LOOK, subject, lambda fault: fault.source == LATCH and fault.code in gone)
@@ -87,7 +89,7 @@ class Faults:
     def end(
         self, by: By, subject: str | None = None, only: Callable[[Fault], bool] = lambda fault: True
     ) -> None:
-        """End the faults whose rule lets this end them: one subject's, or else everyone's."""
+        """End the faults that their rule lets `by` end, for one subject or for all subjects."""
         for fault in self.all() if subject is None else self.of(subject):
             if only(fault) and by in self.rule_of(fault).ends.by:
                 del self._by_subject[fault.subject][fault.key]
@@ -108,7 +110,7 @@ class Faults:
                 self.announce(replace(fault, subject=key))
 
     def rule_of(self, fault: Fault) -> Rule:
-        """The rule of a fault's code, as its evidence changes it."""
+        """The rule of a fault's code, adjusted for the fault's source and its own effect."""
         rule = rules.rule_for(fault.code, self._policy)
         if fault.source == EVENT:
             return rule._replace(ends=WHEN_OVER)

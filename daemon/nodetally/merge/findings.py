@@ -11,7 +11,8 @@ from nodetally.merge.occupancy import holds_much, occupancy_of
 from nodetally.rules.faults import LEFTOVER_SECONDS, is_link_resting
 from nodetally_probes.api import Condition, DeviceReport, Finding, Vendor
 
-# New cards have set this flag with no error behind it, so only one of the others makes it grave.
+# New cards have set this flag with no error behind it, so the flag is grave only
+# together with a memory error.
 _UNREPAIRABLE = Finding.MEMORY_UNREPAIRABLE
 _MEMORY_ERRORS = (
     *("ecc_uncorrected", "ecc_double_bit", "remap_pending", "remap_failed", "sram_worn"),
@@ -31,7 +32,7 @@ class Siblings(NamedTuple):
 
     # By product, how many links each card that has answered has up.
     links_up: Mapping[str | None, Sequence[int]]
-    # Once a card is split, the others report their links to it as down.
+    # Once a card is split, the other cards report their links to it as down.
     links_are_cut: bool
     # Whether every card has had its turn to answer.
     complete: bool
@@ -74,7 +75,7 @@ def _from_readings(readings: Mapping[str, float]) -> Iterator[tuple[Finding, boo
     yield Finding.PCIE_NARROW, None if narrow and is_resting else narrow, f"x{width} of x{allowed}"
 
     now, best = readings.get("pcie_link_generation"), readings.get("pcie_link_generation_max")
-    # Without the allowed width the slot is not known, as in a guest, and nor is its generation.
+    # Without the allowed width, as in a guest, the slot and its generation are unknown.
     slow = now < best if now and best and allowed else None
     yield Finding.PCIE_SLOW, None if is_resting else slow, f"generation {now} of {best}"
 
@@ -106,7 +107,7 @@ def _has_too_few_links(report: DeviceReport, up: int, siblings: Siblings) -> boo
         return siblings.complete and 2 * sum(count > up for count in counts) > len(counts)
     if len(counts) > 1:
         return up < max(counts)
-    # A card alone may have none wired at all, and an H800 has only 8 of its 18.
+    # A card with no siblings may have no links wired at all, and an H800 has only 8 of its 18.
     return siblings.complete and up > len(report.idle_links or ())
 
 
@@ -122,7 +123,7 @@ def findings_of(
     siblings: Siblings,
     standing: Iterable[Fault],
 ) -> Findings:
-    """Those of a card and of its partitions. `standing` are the card's faults so far."""
+    """The findings of a card and its partitions. `standing` are the card's faults so far."""
     occupancy, found, unchecked = occupancy_of(report), [], set()
     reports: dict[str | None, DeviceReport] = {p.name: own for p, own in report.parts().items()}
     for name, own in {**reports, None: report}.items():

@@ -33,7 +33,7 @@ class Assessment(NamedTuple):
 
     # By the partition's name. What holds for all of the card is under "".
     causes: defaultdict[str, list[Cause]]
-    # Whether its readings may be served.
+    # Whether the card's readings may be served.
     fresh: bool
     card_state: CardState
     expires_at: float
@@ -98,14 +98,14 @@ def _review(
     card_state: CardState,
     is_new: bool,
 ) -> CardState:
-    """A card that sleeps, or that we may not open, shows only that it is listed."""
+    """Update a card's faults. An answer of `asleep` or `access_denied` ends only `not_listed`."""
     if any(fault.code in (Finding.ASLEEP, Finding.ACCESS_DENIED) for fault in findings.found):
         faults.end(By.LOOK, key, lambda fault: fault.code == "not_listed")
         return card_state
     faults.review(key, FAILURE, Findings(findings.found if answer.failed else ()))
     if not answer.failed:
         faults.review(key, READING, findings)
-    # An answer that we had before a latch was raised says nothing about that latch.
+    # An answer from before a latch was raised says nothing about that latch.
     if is_new:
         weigh(faults, key, answer, findings)
     return replace(card_state, asks_for_recovery=answer.failed or asks_for_recovery(findings))
@@ -119,7 +119,7 @@ def _probation(
     fresh: bool,
     settings: Settings,
 ) -> tuple[CardState, bool]:
-    """Also returns whether the card is back from an outage, and has good polls left to show."""
+    """The card's new state, and whether it still owes good polls after an outage."""
 
     def is_due(outages: Flaps) -> bool:
         return not outages.has_been_good(state.reads + 1, settings.recovery_polls)

@@ -28,7 +28,7 @@ class Inputs:
     environ: Mapping[str, str]
     host: HostFacts
     reports: Mapping[str, VendorReport]
-    # The monotonic clock; and the same instant as a timestamp, and by the `Calendar`.
+    # One instant three ways: on the monotonic clock, as a timestamp, and by the `Calendar`.
     now: float
     time: str = ""
     epoch: float = 0
@@ -40,34 +40,35 @@ class Inputs:
     sources: Mapping[str, SourceStatus] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     kernel_log: KernelLogStatus = field(default_factory=KernelLogStatus)
-    # Since the last merge.
+    # The kernel log's entries since the last merge.
     log_entries: tuple[LogEntry, ...] = ()
     # The time of the last event in the history as it was loaded; None if that was empty.
     history_ends: str | None = None
-    # None until they have been read.
+    # None until the ports have been read.
     ports: PortScan | None = None
     assignments: Assignments = field(default_factory=Assignments)
     # By the name of the check's source.
     checks: Mapping[str, CheckResult] = field(default_factory=dict)
-    # No second reading will come, as for a command that asks no daemon, so the first counts as two.
+    # True if no second reading will come, as for a command that asks no daemon. The first reading
+    # then counts as two.
     is_one_look: bool = False
 
 
 class EventCount(NamedTuple):
     """How often a card has had one event. Times are on the monotonic clock."""
 
-    # By its library, and in the kernel log.
+    # How often the library reported the event, and how often the kernel log did.
     heard: int = 0
     logged: int = 0
     last_at: float = NEVER
-    # The last one that its line called harmless.
+    # When a log line last called the event harmless.
     harmless_at: float = NEVER
-    # Whether one has come since the last `clear` or cure.
+    # Whether the event has come since the last `clear` or cure.
     stands: bool = False
 
     @property
     def total(self) -> int:
-        """Most events come both ways, and either way can miss some."""
+        """The larger count. Library and log report mostly the same events, and both miss some."""
         return max(self.heard, self.logged)
 
 
@@ -85,16 +86,17 @@ class CardState:
 
     listed: bool = False
     has_worked: bool = False
-    # Whether it could not be read, when last it was known for sure which slot it is in.
+    # Whether the card was unreadable the last time that its slot was known for sure.
     was_unreadable: bool = False
-    # How many answers it has given, and when the last was read.
+    # How many answers the card has given, and when the last answer was read.
     reads: int = 0
     read_at: float = NEVER
-    # Its outages, timed by that count, and whether the last was its own fault and not its driver's.
+    # The card's outages, timed in `reads`, and whether the last was its own fault
+    # and not its driver's.
     outages: Flaps = field(default_factory=Flaps)
     own_outage: bool = False
     events: dict[str, EventCount] = field(default_factory=dict)
-    # Whether its driver last asked for a recovery; None if it cannot say, and false until read.
+    # Whether the driver last asked for a recovery; None if it cannot say, and False until read.
     asks_for_recovery: bool | None = False
     # When memory was first found left over, by partition; the whole card is under None.
     leftover_since: Mapping[str | None, float] = field(default_factory=dict)

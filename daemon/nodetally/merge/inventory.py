@@ -1,4 +1,4 @@
-"""Which cards a vendor has: the library's list, checked against the bus and against memory."""
+"""Which cards a vendor has: the library's list, checked against the bus and the stored cards."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +52,10 @@ class _Inventory:
         self.cards: dict[str, Card] = {}
 
     def _without_foreign(self, known: Sequence[KnownCard]) -> list[KnownCard]:
-        """Drop another machine's cards. A clone may have its machine id, but none of its UUIDs."""
+        """Drop the stored cards that belong to another machine.
+
+        A cloned machine may have the original's machine id, but has none of its cards' UUIDs.
+        """
         present = {answer.report.identity.uuid for answer in self._answers} - {None}
         stored = {card.uuid for card in known} - {None}
         if self._answered and present and stored and not present & stored:
@@ -77,7 +80,8 @@ class _Inventory:
         )
 
     def add_listed(self) -> None:
-        # UUIDs first, so that a card that has moved is not taken for the one now in its old slot.
+        # UUIDs are matched first, so that a card that has moved is not mistaken for the card that
+        # is now in its old slot.
         by_uuid = [self._claim_uuid(s.report.identity.uuid) for s in self._answers]
         pairs = list(zip(self._answers, by_uuid, strict=True))
         shifted = any(
@@ -118,13 +122,14 @@ class _Inventory:
             known = self._claim_slot(address)
         function = self._bus.get(address or "")
         if function and self._vendor.is_passed_through(function):
-            return  # The library has yet to notice.
+            return  # The library has yet to notice that the card was passed through.
         if known and known.listed and _is_bare(answer):
             description = recall(known, address)
         elif identity.uuid and identity.pci_address:
             description = answer.report
         else:
-            # A UUID that is unreadable for one poll must not shake off what is pinned to it.
+            # The stored UUID fills in, so that a card keeps its faults and marks
+            # while its UUID is unreadable.
             uuid = identity.uuid or (known.uuid if known else None)
             description = replace(
                 answer.report, identity=replace(identity, pci_address=address, uuid=uuid)
@@ -209,7 +214,8 @@ class _Inventory:
             )
         if self._host.container:
             return Presence.NOT_GIVEN
-        # A display card under another driver shows pictures. Under the vendor's own, it is dead.
+        # A display card under another driver only drives a screen. Under the vendor's own driver,
+        # an unlisted card is dead.
         if (function.kind == VGA and not self._vendor.is_driven(function)) or function.parent:
             return Presence.NEVER_LISTED
         return Presence.NOT_LISTED if library_knows else Presence.UNASKED
@@ -252,7 +258,7 @@ class _Inventory:
         ours = sum(card.presence.is_ours for card in self.cards.values())
         newly_set_aside = max(len(self.cards) - ours - set_aside, 0)
         shortfall = sum(known.ours for known in self._known) - excused - ours - newly_set_aside
-        # Which card it is, the library may say in a moment.
+        # While the library is starting, it may yet say which card is missing.
         starting = self._report.state is ProbeState.STARTING
         for known in doubtful[: max(shortfall, 0)]:
             self._add_recalled(known, Presence.UNASKED if starting else Presence.GONE)
@@ -266,7 +272,7 @@ class _Inventory:
         self._add((known.id, known.uuid), presence, recall(known, address), known=known)
 
     def memory(self) -> list[KnownCard]:
-        """What to store. Without the library's word, better knowledge is not overwritten."""
+        """The cards to store. While the library gives no answer, its last listing is kept."""
         if not self._answered and any(known.listed for known in self._known):
             return self._known
         return [
@@ -292,7 +298,7 @@ class _Inventory:
 
 
 def _is_bare(answer: Answer) -> bool:
-    """Whether the device was not read, so that memory describes it better."""
+    """Whether the device was not read, so that its stored record describes it better."""
     asleep = Condition(Finding.ASLEEP) in answer.report.conditions
     return answer.failed or answer.read_at == NEVER or asleep
 

@@ -1,4 +1,4 @@
-"""Judging the kernel log's lines: whose they are, and whether an old one still holds."""
+"""Judging the kernel log's lines: which card each is about, and whether old lines still hold."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,12 +18,14 @@ from nodetally_probes.vendors import quirks_of
 
 def apply_log(state: State, faults: Faults, counter: EventCounter, inputs: Inputs) -> State:
     """Count, latch and cure by the new entries. Returns the state with its place in the log."""
-    # An earlier release stored no such time. It is known to have run until its last event.
+    # A state file from an earlier release has no `first_ran`. That release ran at least until the
+    # last event in its history.
     first_ran = state.first_ran or inputs.history_ends or inputs.time
     position = state.log_position
     for entry in inputs.log_entries:
         signal = entry.signal
-        # An earlier daemon has acted on it. Times could not tell that, as the clock may be set.
+        # A known entry is one that an earlier daemon has acted on. Sequence numbers decide that,
+        # because the clock may have been set since.
         is_known = entry.is_backlog and entry.sequence <= (state.log_position or -1)
         for key, names in _targets(entry, state, inputs):
             if signal.cures:
@@ -45,7 +47,7 @@ def apply_log(state: State, faults: Faults, counter: EventCounter, inputs: Input
                 if not is_cleared:
                     faults.announce(latch)
                 position = max(position or 0, entry.sequence)
-    # Without a boot's id, a reboot would go unnoticed, and its numbers begin anew.
+    # Without a boot id no position is kept: a reboot restarts the sequence numbers unnoticed.
     position = position if inputs.host.machine.boot_id else None
     return replace(state, first_ran=first_ran, log_position=position)
 
@@ -86,7 +88,7 @@ def _is_cured(entry: LogEntry, is_known: bool, fault: Fault) -> bool:
 
 
 def _is_cleared(entry: LogEntry, names: set[str], inputs: Inputs) -> bool:
-    """Whether an operator has cleared the card since the line. A time yet to come says nothing."""
+    """Whether an operator has cleared the card since the line. A future `clear` is ignored."""
     return any(
         (mark.device is None or mark.device in names or mark.uuid in names)
         and entry.time <= (inputs.marks.time_of(mark) or "") <= inputs.time

@@ -8,7 +8,7 @@ from nodetally.merge.faults import Faults
 from nodetally.merge.inputs import Inputs
 from nodetally.rules.reasons import Cause
 
-# One failure may be a slip, and an unhealthy node is drained.
+# A check must fail twice, because one failure may be a fluke and an unhealthy node is drained.
 _FAILURES_IN_A_ROW = 2
 
 

@@ -8,7 +8,10 @@ from nodetally_probes.api import DeviceReport, Finding
 
 
 def occupancy_of(card: DeviceReport) -> dict[str | None, Occupancy | None]:
-    """That of each partition by its name, or of the whole card under None. None cannot be told."""
+    """The occupancy of each partition by name, or of the whole card under the key None.
+
+    A value of None means that the occupancy is unknown.
+    """
     if card.partitions is None:
         return {None: _judge(card, card.in_use, card)}
     parts = card.parts()

@@ -1,4 +1,4 @@
-"""Judging network ports. No file tells an unused port from a failed one, so its past does."""
+"""Judging network ports by their past, since sysfs shows unused and failed ports alike."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ class PortAssessment(NamedTuple):
     known: tuple[KnownPort, ...]
     findings: Findings | None = None
     expires_at: float = math.inf
-    # Those that a pod has, as they last were.
+    # The ports that a pod has taken, as they were last seen.
     lent: tuple[KnownPort, ...] = ()
 
 
@@ -73,7 +73,7 @@ def assess_ports(stored: Sequence[KnownPort], inputs: Inputs) -> PortAssessment:
 def _too_few(
     expected: int, present: Mapping[str, SeenPort], known: Mapping[str, KnownPort]
 ) -> Iterator[Fault]:
-    """A port that was active and is down counts here, as it has a reason of its own."""
+    """Find a shortage of ports. A once active port counts while down: it has its own reason."""
     # Where the InfiniBand ports could make up the number, a RoCE port for storage must not.
     roce = {key for key, seen in present.items() if seen.port.link_layer == "Ethernet"}
     others = roce if len((present.keys() | known.keys()) - roce) >= expected else set()
@@ -88,7 +88,7 @@ def _too_few(
 def _look_at(
     past: KnownPort, seen: SeenPort | None, now: float
 ) -> Iterator[tuple[str, bool | None, str]]:
-    """Each code, whether the port has that fault (None if that cannot be told), and a detail."""
+    """Each code, whether the port has that fault (None if unknown), and a detail."""
     if seen is None:
         yield from (("port_down", True, "has gone"), ("port_slow", None, ""))
         return

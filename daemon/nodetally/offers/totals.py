@@ -37,7 +37,8 @@ def on_offer(node: Node, environ: Mapping[str, str]) -> Node:
 def device_labels(devices: Iterable[Device]) -> dict[str, str]:
     """Labels for what all of these devices have in common, and for nothing else."""
     counted = [device for device in devices if device.in_capacity]
-    # A card that died before it gave its name takes no job, so it must not cost the others a label.
+    # A card that died before it gave its name takes no job, so it must not cost
+    # other cards a label.
     named = [device for device in counted if device.is_identified]
     facts: dict[str, set[object]] = {
         TYPE_LABEL: {device.type for device in named},

@@ -11,7 +11,7 @@ Value = str | float | bool
 
 
 def cards_by_product(devices: Iterable[Device]) -> dict[str, list[Device]]:
-    """The cards that are in the node. One that is excluded or split still is."""
+    """The cards that are in the node, including excluded and split cards."""
     found = defaultdict(list)
     for device in devices:
         is_here = device.health is not Health.MISSING and device.is_within_reach
@@ -21,7 +21,7 @@ def cards_by_product(devices: Iterable[Device]) -> dict[str, list[Device]]:
 
 
 def build_of(card: Device, devices: Sequence[Device]) -> dict[str, Value | None]:
-    """By the keys of `CardBaseline`; None is not known. No value depends on the card's load."""
+    """A card's values by the keys of `CardBaseline`; None if unknown. No value depends on load."""
     reading = card.readings.get
 
     def mode(name: str) -> bool | None:
@@ -45,7 +45,7 @@ def build_of(card: Device, devices: Sequence[Device]) -> dict[str, Value | None]
 
 
 def port_kind(link_layer: str | None, rate: int | None) -> str:
-    """`InfiniBand 400 Gb/s`. Ports go by kind, since twins may name them differently."""
+    """A kind such as `InfiniBand 400 Gb/s`. Identical nodes may differ in their ports' names."""
     return f"{link_layer or 'Unknown'} {(rate or 0) / 1e9:g} Gb/s"
 
 
@@ -71,5 +71,5 @@ def _of_ports(ports: Sequence[Port]) -> Iterator[str]:
 
 
 def _toml(value: object) -> str:
-    """JSON's strings, numbers and lists are TOML's too, but that TOML must escape DEL."""
+    """JSON's strings, numbers and lists are valid TOML, except that TOML must escape DEL."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -80,7 +80,7 @@ def as_data(check: Check, node: Node | None) -> dict[str, object]:
 
 def _status(node: Node) -> Status:
     if node.verdict is Verdict.HELD:
-        # Of the two ways to hold a node, a pause says nothing about its health.
+        # A cordon or a pause can hold a node, and a pause says nothing about its health.
         has_cordon = any(d.in_capacity and d.has_reason("cordoned") for d in node.devices)
         return Status.NO if has_cordon or node.resources.cordoned else Status.CANNOT_TELL
     statuses = {Verdict.FINE: Status.FINE, Verdict.FAULTY: Status.NO}

@@ -7,7 +7,7 @@ from nodetally.api.record import MAX_WORKLOADS
 from nodetally.outputs.metrics import Row, Sample
 from nodetally_probes.api import READINGS
 
-# dcgm-exporter renamed `Hostname` in 2026, and dashboards of both ages are about.
+# dcgm-exporter renamed `Hostname` in 2026, and dashboards with either spelling are in use.
 _LABELS = (
     "gpu",
     "UUID",
@@ -28,7 +28,7 @@ _MIB = 2**-20
 
 
 def _labelled(node: Node) -> Iterator[tuple[tuple[str | None, ...], Device]]:
-    """Cards are numbered in one row for all vendors, since dashboards pick by `gpu` alone."""
+    """Cards are numbered in one sequence for all vendors, since dashboards pick by `gpu` alone."""
     host, seen = node.resources.node, set()
     cards: dict[str, tuple[str | None, ...]] = {}
     for device in node.devices:
@@ -86,7 +86,8 @@ def _scaled(name: str, help: str, reading: str, factor: float = 1) -> Row:
     def value(device: Device) -> float | None:
         found = device.readings.get(reading)
         if name.startswith("FB_") and device.has_reason("partitioned"):
-            return None  # Its partitions report this memory, and sums must not count it twice.
+            # The card's partitions report this memory, and sums must not count it twice.
+            return None
         return None if found is None else round(found * factor, 3)
 
     return _row(name, help, value)

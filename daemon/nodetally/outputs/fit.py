@@ -25,9 +25,9 @@ class Demand:
     resource: str
     types: tuple[str, ...]
     vendor: str | None
-    # Free on each device.
+    # The memory that must be free on each device.
     memory_bytes: int | None
-    # What may not have been taken as it was meant.
+    # Remarks on parts of the request that may have been misunderstood.
     notes: tuple[str, ...] = ()
 
     @classmethod

@@ -40,7 +40,7 @@ class Total:
 
 @dataclass(frozen=True)
 class Out:
-    """A device in capacity, or with the `device` "all" a whole node, and what is wrong with it."""
+    """A device in capacity, or a whole node if `device` is "all", and what is wrong with it."""
 
     node: str
     device: str
@@ -177,7 +177,7 @@ def _node(instance: str, rows: Mapping[str, Sequence[Series]]) -> Node:
     healths, codes = sets_of("health", "health"), sets_of("reason", "code")
     counted, offered = by_device("in_capacity"), by_device("allocatable")
     readings = {reading: by_device(reading) for reading in _READINGS}
-    # By id, since two jobs may scrape one daemon.
+    # The rows are keyed by id, since two Prometheus jobs may scrape one daemon.
     infos = {row.labels.get("device", ""): row.labels for row in rows["device_info"]}
     devices = tuple(
         Device(

@@ -23,7 +23,7 @@ def select(
     now: datetime,
     job: str | None = None,
 ) -> Sequence[Event]:
-    """Those that pass the filters which are given. Raises RefusedError."""
+    """The events that pass the given filters. Raises RefusedError."""
     if device is not None:
         events = _of_device(events, node, device)
     if since is not None:
@@ -74,7 +74,7 @@ def _of_device(events: Sequence[Event], node: Node | None, name: str) -> list[Ev
     ids, uuids = {d.id for d in family}, {d.uuid for d in family} - {None}
     is_slot = wanted == (device and device.id)
 
-    # An event that names no card is the present one's, unless a replacement has followed it.
+    # An event that names no card belongs to the present card, unless a replacement came after it.
     present_since = {event.subject: event.time for event in events if event.state == "replaced"}
 
     def is_about_it(event: Event) -> bool:
@@ -95,7 +95,7 @@ def _of_device(events: Sequence[Event], node: Node | None, name: str) -> list[Ev
 
 
 def _are_kin(one: Device, other: Device) -> bool:
-    """A card's event speaks for its partitions, and a partition's concerns its card."""
+    """Whether two devices are the same, or a card and its partition, which share their events."""
     return one.id == other.id or any(
         a.partition and a.parent == b.id for a, b in ((one, other), (other, one))
     )

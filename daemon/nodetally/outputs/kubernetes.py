@@ -41,7 +41,7 @@ def labels(node: Node) -> dict[str, str]:
         key = f"{LABEL_PREFIX}{name}"
         found[f"{key}.count"] = str(len(devices))
         found[f"{key}.allocatable"] = str(min(sum(d.allocatable for d in devices), offered))
-        # The least, so that it is true of whichever device a pod gets.
+        # The label has the smallest size, so that it is true of whichever device a pod gets.
         if least := min(device.memory_bytes or 0 for device in devices):
             found[f"{key}.memory-mib"] = str(least >> 20)
     return dict(sorted({**found, **extended_resources(node)}.items()))
@@ -71,7 +71,8 @@ def feature_file(found: dict[str, str], now: datetime) -> str:
 
 def render(node: Node, format: Format, now: datetime) -> Export:
     """The text that `nodetally export kubernetes` prints."""
-    # A failed driver is an answer. To print nothing would leave the old count in the cluster.
+    # A failed driver counts as an answer, since printing nothing would leave the
+    # old count in the cluster.
     failed = failed_probes(node)
     selection.require_certainty(node, settled=[probe.name for probe in failed])
     found = labels(node)
@@ -89,7 +90,8 @@ def render(node: Node, format: Format, now: datetime) -> Export:
     listed = {device.resource for device in node.devices if device.resource}
     resources = {f"{LABEL_PREFIX}{name.lower()}-milli": "0" for name in sorted(listed)}
     resources |= extended_resources(node)
-    # A merge patch keeps what it does not name, so take back what listed devices once earned.
+    # A merge patch keeps what it does not name, so labels that the listed devices may have had
+    # earlier are set to null.
     earned = {*resources, *device_labels(replace(d, in_capacity=True) for d in node.devices[:1])}
     for name in {name for device in node.devices for name in selection.types_of(device)}:
         key = LABEL_PREFIX + as_label(name, _LONGEST_NAME)

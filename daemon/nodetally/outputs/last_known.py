@@ -1,4 +1,4 @@
-"""Filling in what cannot be told now, so that an adapter changes nothing for it."""
+"""Filling in what is unknown now with what was last known, so that an adapter changes nothing."""
 
 from dataclasses import replace
 
@@ -7,12 +7,15 @@ from nodetally.offers.totals import on_offer
 
 
 def as_last_known(node: Node, last: Node | None) -> Node | None:
-    """The node, with each device that cannot be told as it was in `last`. None if one never was."""
+    """The node, with each `unknown` device as it was in `last`.
+
+    None if the daemon is starting or its data is stale, and `last` cannot fill the gap.
+    """
     before = {device.id: device for device in last.devices} if last else {}
     unknown = {d.id for d in node.devices if d.verdict is Verdict.UNKNOWN}
     is_starting = any(probe.state is ProbeState.STARTING for probe in node.probes)
     if is_starting and last:
-        # It may not have listed all of its devices yet.
+        # A probe that is starting may not have listed all of its devices yet.
         kept = (d for d in last.devices if d.id not in {other.id for other in node.devices})
         node = replace(node, devices=(*node.devices, *kept))
     waiting = {d.id for d in node.devices if d.has_reason("starting", "stale")} & unknown

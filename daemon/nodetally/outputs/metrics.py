@@ -367,7 +367,7 @@ class _Family(NamedTuple):
 
 
 class Renderer:
-    """Writes nodes in one format. Most families stand still, so their text is used again."""
+    """Writes metrics in one format. Most families rarely change, so their text is reused."""
 
     def __init__(self, open_metrics: bool) -> None:
         self._generate = (openmetrics if open_metrics else exposition).generate_latest

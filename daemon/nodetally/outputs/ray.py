@@ -42,9 +42,9 @@ class RayNode:
     env: dict[str, str] = field(default_factory=dict)
     unset: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # The host has a type that this node does not, and Ray's own detection may add it.
+    # Whether the host has a type that this node lacks, which Ray's own detection may add.
     has_foreign_type: bool = False
-    # The devices that it can hand to tasks.
+    # The devices that the node can hand to tasks.
     devices: list[Device] = field(default_factory=list)
 
     def offer(self, name: str, amount: Decimal) -> None:
@@ -88,7 +88,8 @@ def plan(
         if any(device.resource == name for device in everything):
             given += _add_devices(ray, node, name, [d for d in chosen if d.resource == name], ids)
         elif name in FLAGS:
-            # Unless we know better, Ray sizes itself: it may be in a container that we are not.
+            # Without a limit or a cgroup scope, Ray sizes itself, since it may run
+            # in another container.
             if amount != resources.capacity[name] or node.scope == "cgroup":
                 ray.offer(name, exact(amount))
                 if name == "memory":
@@ -139,7 +140,7 @@ def _add_variables(
     probe, good = given[0].probe, {device.id for device in usable}
     good |= {device.parent for device in usable if device.parent}
     others = [d for d in node.devices if d.probe == probe and d.is_within_reach]
-    # Without a variable Ray hands out indexes from 0, which only suits an unbroken row.
+    # Without a variable Ray hands out indexes from 0, which is right only if they have no gaps.
     in_order = [device.index for device in given] == list(range(len(given)))
     needs_mask = not in_order or any(device.id not in good for device in others)
     vendor = all_vendors().get(probe)

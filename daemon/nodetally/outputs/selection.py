@@ -66,7 +66,10 @@ def find(node: Node, name: str) -> Device:
 
 
 def named(node: Node, names: Collection[str]) -> list[Device]:
-    """These devices, with a split card's partitions in its place; with no name, those in sight."""
+    """The named devices, with a split card's partitions in its place.
+
+    With no names, every device in capacity that no mask hides.
+    """
     if not names:
         return [d for d in node.devices if d.in_capacity and not d.has_reason("masked")]
     ids = {find(node, name).id for name in names}
@@ -99,7 +102,7 @@ def doubts(
     unknown = (
         d for d in matching(node, vendor) if not d.allocatable and d.verdict is Verdict.UNKNOWN
     )
-    # A device that we may not open stays so, and must not hold up the answer about the others.
+    # Denied access does not pass with time, so it must not hold up the answer about other devices.
     unread = (d for d in unknown if d.probe in probes and not d.has_reason("access_denied"))
     return gaps(node, probes) or [f"{device.id} {device.reasons[0].code}" for device in unread]
 

@@ -17,7 +17,7 @@ def once_settled(reader: Asker, names: Sequence[str], patience: float) -> Node:
     """The first node whose devices are clean, or else one that was read after the grace."""
     began = time.monotonic()
     grace = min(_GRACE_SECONDS, patience / 4)
-    # Each probe's count of polls, and the time, as the grace ended.
+    # Each probe's count of polls, and the time, at the moment when the grace ended.
     polls: dict[str, int] | None = None
     ended = 0.0
     while (left := began + patience - time.monotonic()) > 0:
@@ -39,6 +39,6 @@ def once_settled(reader: Asker, names: Sequence[str], patience: float) -> Node:
 
 
 def _has_polled_since(probe: ProbeStatus, polls: int, moment: float) -> bool:
-    """The first poll to end after a moment may have begun before it, but not the second."""
+    """Whether a whole poll has run since `moment`. The first to end may have begun earlier."""
     began = (probe.last_success_timestamp or 0) - (probe.poll_seconds or 0)
     return probe.polls > (polls if began >= moment else polls + 1)

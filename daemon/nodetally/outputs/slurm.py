@@ -1,6 +1,7 @@
 """gres.conf lines, and the node's `Gres=` and `Features=`.
 
-They come from capacity: a count that shrinks aborts jobs, so a fault must drain the node instead.
+The export lists broken GPUs too. If a node reports fewer GPUs than before, Slurm aborts the jobs on
+it, so a fault must drain the node instead.
 """
 
 import json

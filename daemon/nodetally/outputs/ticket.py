@@ -5,7 +5,7 @@ from nodetally.rules.faults import REPEAT_DAYS
 
 
 def facts_of(device: Device) -> dict[str, object]:
-    """By the names that people read. None is not known."""
+    """The facts, by the names that people read. A value of None is unknown."""
     kinds, mode = ("corrected", "uncorrected"), device.readings.get("ecc_mode")
     counts = {kind: device.readings.get(f"ecc_lifetime_{kind}_errors") for kind in kinds}
     lifetime = [f"{count} {kind}" for kind, count in counts.items() if count is not None]

@@ -19,8 +19,9 @@ def visibility(
 ) -> dict[str, str]:
     """The variables that show a runtime these devices of one vendor, and no other.
 
-    `masks` are the variables that are set already. One that outranks ours is overridden too.
-    `on_host` are all the node's devices, which tell whether these are only some of the vendor's.
+    `masks` are the variables that are set already. A mask that outranks our variable is overridden
+    too. `on_host` are all the node's devices, which show whether `devices` are only some of the
+    vendor's.
     """
     if (vendor := all_vendors().get(devices[0].probe)) is None:
         raise CannotTellError(f"this release does not know the probe {devices[0].probe}")

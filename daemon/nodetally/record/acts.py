@@ -49,7 +49,7 @@ def acts(
             reason = f"port {mark.device}" if mark.is_for_port else reason
             message = terms(reason, mark.owner, end_of(mark))
             made = event(mark, _STATES[mark.action], message, mark.by)
-            # It may have been made while no daemon ran.
+            # The mark may have been made while no daemon ran.
             time = inputs.marks.time_of(mark) if is_start else None
             events.append(replace(made, time=min(time or made.time, made.time)))
     return marks, events

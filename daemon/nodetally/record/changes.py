@@ -1,4 +1,4 @@
-"""The events of a merge. It is compared with the stored record, so a restart repeats none."""
+"""The events of a merge, found by comparison with the stored record, so a restart repeats none."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ from nodetally.record.repairs import attempts_since
 def record_changes(
     stored: State, before: Node | None, after: Snapshot, history: History, inputs: Inputs
 ) -> tuple[Snapshot, list[Event]]:
-    """The snapshot with a `since` on each reason, and the events. `stored` is from before it."""
+    """The snapshot with a `since` on each reason, and the events. `stored` is the prior state."""
     node, time = after.node, inputs.time
     record = after.state.record or _as_told_in(history, after.state, inputs)
     name, events = node.resources.node, []
@@ -61,7 +61,7 @@ def _has_rebooted(stored: State, state: State) -> bool:
 
 
 def _probe_changes(recorded: dict[str, Recorded], node: Node, time: str) -> Iterator[Event]:
-    """Brings `recorded` up to date."""
+    """Yield an event for each change of a probe, and bring `recorded` up to date."""
     for probe in node.probes:
         was = recorded.get(probe.name)
         is_idle = not (was or probe.has_hardware or probe.has_failed)

@@ -1,4 +1,4 @@
-"""Each device against what the history last said of it."""
+"""Comparing each device with what the history last said of it."""
 
 import math
 from collections import defaultdict
@@ -13,9 +13,9 @@ from nodetally.facts.stored import Recorded
 from nodetally.merge.inputs import Inputs
 from nodetally.rules import Effect
 
-# While a device has one of these, the absence of another reason proves nothing.
+# While a device has one of these reasons, the absence of another reason proves nothing.
 _WAITING = ("starting", "paused", "let_go", "stale")
-# These come and go all day, or have an event of their own. They are not stored.
+# These reasons are not stored, because they come and go all day or have an event of their own.
 _UNRECORDED = (
     *_WAITING,
     *("asleep", "processes_hidden", "exclusive_in_use"),
@@ -49,7 +49,8 @@ class DeviceChanges:
             self._families[device.parent if device.partition else None].append(device)
         self.events: list[Event] = []
         self.recorded: dict[str, Recorded] = {}
-        # A card's event speaks for its partitions, unless they have more to say.
+        # The codes in each card's event. A partition gets an event of its own only if it has a code
+        # that its card's event lacks.
         self._told_for: dict[str | None, set[str]] = {}
         self.devices = tuple(map(self._follow, node.devices))
         self._note_removals()
@@ -69,7 +70,8 @@ class DeviceChanges:
         if device.reasons:
             device = self._with_since(device, old)
         if was and was.is_unconfirmed and device.has_reason("starting"):
-            # Another card may be in this slot now, so its events wait until it has given its name.
+            # Another card may be in this slot now, so events wait until the card
+            # has been identified.
             self.recorded[device.id] = was
             return device
         reasons = [reason for reason in device.reasons if reason.code not in _UNRECORDED]
@@ -79,10 +81,10 @@ class DeviceChanges:
             is_news, since = bool(since.keys() - old.keys()), old | since
         else:
             if device.health is Health.UNKNOWN:
-                # A failed driver hides a card's faults, and ends none.
+                # A failed driver hides a card's faults, but does not end them.
                 since = {c: at for c, at in old.items() if _is_the_cards(c)} | since
             is_news = since.keys() != old.keys() or state not in ("", device.health)
-            # A clean start is told by the probe's one event, not by one for each device.
+            # At a clean start the probe gets one event, and its devices get none.
             is_news = is_news or (was is None and device.probe in self._were_answering)
             state = device.health.value
         if is_news:
@@ -103,7 +105,7 @@ class DeviceChanges:
         return new
 
     def _claim(self, device: Device) -> Recorded | None:
-        """What was said of this card, in whichever slot; else of the one that it replaces."""
+        """The record of this card, in whichever slot; else the record of the card it replaces."""
         if was := self._unclaimed.pop(self._ids.get(device.uuid or "", ""), None):
             return was
         was = self._unclaimed.get(device.id)
@@ -144,7 +146,10 @@ class DeviceChanges:
         return Event(self._inputs.time, kind, device.id, state, message, codes, *who, hit)
 
     def _workloads(self, card: Device) -> tuple[Workload, ...]:
-        """A device that has just failed lists no process, or has lost them to the fault."""
+        """The workloads on a card and its partitions.
+
+        A device that has just failed may list no processes, so its previous ones stand in.
+        """
         workloads = (
             workload
             for device in (card, *self._families[card.id])

@@ -8,7 +8,7 @@ from nodetally.api import Device, Node, Usage, Workload
 from nodetally.api.node import workloads_of
 from nodetally.api.record import MAX_WORKLOADS, OTHER
 
-# A workload that has ended stays so long, so that a scrape sees its last totals.
+# A workload's totals stay this long after it has ended, so that a scrape sees the last of them.
 _LINGER_SECONDS = 300
 
 
@@ -59,7 +59,7 @@ def _joules(was: Device, device: Device, seconds: float) -> float | None:
 def _charge(
     own: dict[Workload, Account], device: Device, seconds: float, joules: float | None, now: float
 ) -> None:
-    """No driver says whose load it is, so workloads share it as they share the memory in use."""
+    """Split the load among workloads by their memory, as no driver says whose load it is."""
     held = {w: [p.memory_bytes for p in own] for w, own in workloads_of(device).items()}
     memory = {workload: sum(filter(None, sizes)) for workload, sizes in held.items()}
     in_all, load = sum(memory.values()), device.readings.get("utilization_ratio")
@@ -81,7 +81,7 @@ def _charge(
 def _place_for(
     workload: Workload, own: dict[Workload, Account], present: Mapping[Workload, int]
 ) -> Workload:
-    """A workload that has ended makes room. If none has, a further one counts as `other`."""
+    """The key to charge. At the limit, an ended workload is evicted, or else `other` is used."""
     if workload in own or len(own.keys() - {OTHER}) < MAX_WORKLOADS:
         return workload
     if ended := own.keys() - present.keys() - {OTHER}:

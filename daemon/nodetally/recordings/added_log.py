@@ -16,13 +16,13 @@ from nodetally_probes.api.pci import parse_address
 from nodetally_probes.vendors import all_vendors
 
 BOOT_ID = "recorded"
-# Later than any line that a daemon's stored state says it has already acted on.
+# Added lines are numbered from here, above any line that a stored state says was already acted on.
 _FIRST_SEQUENCE = 1 << 40
 _MOST_QUOTED = 3
 
 
 def with_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
-    """The log takes the place of the recording's own, and is taken to be from before it."""
+    """The recording with `log` in place of its own kernel log, dated before the recording."""
     lines = tuple(
         LogLine(recording.began, _FIRST_SEQUENCE + number, uptime, line.message)
         for number, (line, uptime) in enumerate(zip(log, _uptimes(recording, log), strict=True))
@@ -35,7 +35,10 @@ def with_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
 
 
 def _uptimes(recording: Recording, log: list[dmesg.Line]) -> Iterator[float]:
-    """On the recording's clock. A capture's is the kernel's own, so a `clear` keeps its place."""
+    """Each line's time on the recording's clock.
+
+    A capture's clock is the kernel's own, so its lines keep their order relative to a `clear`.
+    """
     ends = dmesg.last_time(log)
     gap = max((recording.time - ends).total_seconds(), 0) if recording.time and ends else 0
     for line, age in zip(log, dmesg.ages(log), strict=True):
@@ -44,13 +47,13 @@ def _uptimes(recording: Recording, log: list[dmesg.Line]) -> Iterator[float]:
 
 
 def _with_cards_of_log(recording: Recording, log: list[dmesg.Line]) -> Recording:
-    """A card that only the log knows of is one that a daemon would remember."""
+    """Add the cards that only the log names, as cards that a daemon would remember."""
     asked = {poll.vendor for poll in recording.polls if poll.state is ProbeState.OK}
     on_bus = {sighting.path.split("/")[-2] for sighting in recording.files}
     cards = {
         address: KnownCard(vendor, address, BOOT_ID, pci_address=address)
         for vendor, address, is_grave in cards_in(log)
-        # Beside a snapshot that lacks it, only a grave line shows that the card is lost.
+        # If a snapshot lacks the card, only a grave line shows that the card is lost.
         if address not in on_bus and (is_grave or not asked)
     }
     unasked, untold = {card.vendor for card in cards.values()} - asked, []
@@ -59,7 +62,7 @@ def _with_cards_of_log(recording: Recording, log: list[dmesg.Line]) -> Recording
         untold.append("whether any card works now, or which there are: a log names only some")
         stray = (m for _, m, signal in _signals(log) if _is_grave(signal) and not cards)
         untold += [f"which cards this is about: {line:.200}" for line in stray][:_MOST_QUOTED]
-    # With no driver to ask, no line may be put down to a time before a reset.
+    # With no driver to ask, no line may be assumed to date from before a reset.
     first_ran = None if asked else "0"
     state = State(Machine({}, BOOT_ID, None, None), tuple(cards.values()), first_ran=first_ran)
     polls = (Poll(0, name, ProbeState.NOT_RECORDED) for name in sorted(unasked))
@@ -74,7 +77,7 @@ def _with_cards_of_log(recording: Recording, log: list[dmesg.Line]) -> Recording
 
 
 def cards_in(log: list[dmesg.Line]) -> Iterator[tuple[str, str, bool]]:
-    """The vendor and the address in each line about one card, and whether that withdraws it."""
+    """For each line about one card: the vendor, the address, and whether the line is grave."""
     by_driver = {driver: v.name for v in all_vendors().values() for driver in v.drivers}
     for vendor, message, signal in _signals(log):
         # An Xid's line leaves out the function, and a PCIe error's begins with the card's driver.

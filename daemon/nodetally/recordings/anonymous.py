@@ -44,7 +44,7 @@ _OURS = {
 def anonymous(recording: Recording, host_names: Iterable[str]) -> Recording:
     """Without the names of the host, its users, processes and pods, and with other ids.
 
-    `host_names` are those that the host has beside its node's.
+    `host_names` are the host's other names, besides the node's name.
     """
     # We cannot tell where a line of an unknown form has a name.
     recording = replace(
@@ -68,7 +68,7 @@ def anonymous(recording: Recording, host_names: Iterable[str]) -> Recording:
 
 
 class _Disguise:
-    """Its key is made up and then forgotten, so that no one can try out likely names."""
+    """Replaces names and ids. Its key is random and never stored, so no one can test guesses."""
 
     def __init__(self, data: dict[str, Any], host_names: Iterable[str]) -> None:
         self._key, self._scrambled = secrets.token_bytes(16), cache(self._scramble)
@@ -81,7 +81,7 @@ class _Disguise:
         self._a_name, self._a_serial = _any_of(self._names), _any_of(self._serials)
 
     def ids(self, data: Any, key: str = "") -> Any:
-        """With other UUIDs and serials, in keys and values alike."""
+        """The data with UUIDs and serials replaced, in keys and values alike."""
         if isinstance(data, dict):
             return {self.ids(name): self.ids(part, name) for name, part in data.items()}
         if isinstance(data, list) and key == "cluster":
@@ -99,19 +99,20 @@ class _Disguise:
         return re.sub(either, lambda id: self._serials.get(id[1]) or self._scrambled(id[0]), data)
 
     def names(self, data: Any) -> Any:
-        """With other names, in values alone."""
+        """The data with names replaced, in values only."""
         if isinstance(data, dict):
             return {key: part if key in _OURS else self.names(part) for key, part in data.items()}
         if isinstance(data, list):
             return list(map(self.names, data))
         if isinstance(data, str):
-            # The first choice steps over a UUID, which a process called `GPU` must not change.
+            # The first alternative steps over a UUID, so that a process called
+            # `GPU` does not alter it.
             pattern = f"(?:GPU|MIG)-[0-9a-f]|{self._a_name}"
             return re.sub(pattern, self._other_name, data)
         return data
 
     def processes(self, line: str) -> str:
-        """A kernel's line, in which a process called `nvidia` must not change a driver's words."""
+        """Replace only the process names in a kernel line, as a process may be called `nvidia`."""
         return _PROCESS_IN_LOG.sub(self._other_name, line)
 
     def _other_name(self, found: re.Match[str]) -> str:
@@ -127,11 +128,11 @@ class _Disguise:
                     yield format(old, form), format(new, form)
             elif key == "serial" or (key == "uuid" and not _ID.search(text)):
                 serials.append(text)
-            # A card with no serial has a placeholder such as `0`, which stands everywhere.
+            # A card with no serial has a placeholder such as `0`, which would match everywhere.
             yield from ((s, self._scrambled(s)) for s in serials if len(s) > 3 and s.strip("0"))
 
     def _scramble(self, id: str) -> str:
-        """Each character depends only on those before it, so that a UUID's start still finds it."""
+        """Scramble an id so that a prefix of it still scrambles to a prefix of the result."""
         result, seen = [], ""
         for character in id:
             seen += character.lower() if character.isalnum() else ""
@@ -184,6 +185,6 @@ def _texts(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _any_of(words: dict[str, str]) -> str:
-    """A pattern for each as a whole word, the longest first."""
+    """A pattern that matches each of `words` as a whole word, the longest first."""
     choices = "|".join(map(re.escape, sorted(filter(None, words), key=len, reverse=True)))
     return rf"(?<![^\W_])(?:{choices or '(?!)'})(?![^\W_])"

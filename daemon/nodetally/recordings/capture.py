@@ -40,19 +40,19 @@ from nodetally_probes.vendors import BUILT_IN, all_vendors, masks_in
 # One look waits this long for a library that hangs, where a daemon would wait `init_deadline`.
 _LOOK_DEADLINES = 6
 _WATCH_SECONDS = 0.2
-# The rest of a replay's limit is left to the kernel log and the history.
+# Tapes get half of a replay's limit. The rest is left to the kernel log and the history.
 _MOST_TAPE_BYTES = MAX_BYTES // 2
 _IN_NO_CALL = (Finding.TIMED_OUT, Finding.CRASHED, Finding.ASLEEP)
 
 
 async def capture(settings: Settings, environ: Mapping[str, str], seconds: float) -> Recording:
-    """Poll once, and go on for `seconds`. An interrupt ends it early, with what there is."""
+    """Poll once, and go on for `seconds`. An interrupt ends the capture early, and keeps it."""
     with tempfile.TemporaryDirectory(prefix="nodetally-") as folder:
         return await _Capture(settings, environ, Path(folder)).run(seconds)
 
 
 def with_daemon(recording: Recording, node: Node, settings: Settings) -> Recording:
-    """Add the daemon's answer. It has had the time to convict a library that is silent to us."""
+    """Add the daemon's answer. Unlike a capture, it has had time to convict a silent library."""
     ours = {poll.vendor: poll.state for poll in recording.polls}
     convictions = (
         Poll(recording.ended, probe.name, probe.state, probe.message)
@@ -74,7 +74,7 @@ def with_daemon(recording: Recording, node: Node, settings: Settings) -> Recordi
 
 
 class _Capture:
-    """It is not the state folder's owner, so it stores nothing there."""
+    """One capture. It is not the state folder's owner, so it stores nothing there."""
 
     def __init__(self, settings: Settings, environ: Mapping[str, str], folder: Path) -> None:
         self._settings, self._environ, self._folder = settings, environ, folder
@@ -125,7 +125,8 @@ class _Capture:
     async def _watch(self, engine: Engine, log: KernelLines, seconds: float) -> None:
         interrupt, began = asyncio.Event(), time.monotonic()
         for number in (signal.SIGINT, signal.SIGTERM):
-            with contextlib.suppress(ValueError, RuntimeError):  # Only the main thread can.
+            # Only the main thread can set a signal handler.
+            with contextlib.suppress(ValueError, RuntimeError):
                 asyncio.get_running_loop().add_signal_handler(number, interrupt.set)
         work = asyncio.create_task(engine.run() if seconds else engine.poll())
         patience = max(seconds, _LOOK_DEADLINES * self._settings.deadline)
@@ -179,12 +180,12 @@ def variables_in(environ: Mapping[str, str]) -> list[str]:
 
 
 def _outcomes(vendor: str, report: VendorReport) -> dict[str, Answer]:
-    """A plug-in's library is not tapped, so all of its answers are kept."""
+    """The answers that a replay cannot rebuild from the calls; for a plug-in, all of them."""
     slots = report.listing.slots if report.listing else ()
     if report.state is not ProbeState.OK:
         return {}
     return {
-        # JSON has no infinity, so a slot that was not read is told by its time of 0.
+        # JSON has no infinity, so a slot that was not read gets a time of 0.
         slot: replace(answer, read_at=max(answer.read_at, 0))
         for slot, answer in zip(slots, report.answers, strict=False)
         if vendor not in BUILT_IN
@@ -198,7 +199,7 @@ def _without_commands(settings: Settings) -> dict[str, dict[str, float]]:
 
 
 def _without_programs(data: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """The message of a check that cannot be started names its program."""
+    """The data without the checks' program paths, which a failed check's message may hold."""
     text = json.dumps(data)
     for check in settings.checks.values():
         if "/" in check.command[0]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:]{8}(?:[.,][0-9]+)?(?:Z|[+-][0-9:]{4,5})?"
 _SHORT = r"\w+\.? +[0-9]+ [0-9:]{8}(?:\.[0-9]+)?|[0-9]{10}\.[0-9]+"
-# Only dmesg writes a time just so. Any program's log may begin its lines with another ISO time.
+# Only dmesg writes a time in exactly this form. Any program's log may use other ISO times.
 _DMESG_ISO = r"[0-9-]{10}T[0-9:]{8},[0-9]{6}[+-][0-9:]{4,5}"
 _LINE = re.compile(
     # The level, from -r or --decode.
@@ -40,7 +40,8 @@ def read_lines(text: str) -> list[Line] | None:
     is_log = is_open = False
     for raw, start in _oldest_first(_COLOURS.sub("", text).splitlines()):
         message, uptime = start.string[start.end() :], float(start["uptime"] or "nan")
-        # A syslog's lines are in order, so there an uptime that falls shows a boot that grep hid.
+        # A syslog's lines are in order, so a falling uptime shows a reboot whose
+        # line was filtered out.
         has_fallen = (
             start["syslog"] and lines and uptime < (lines[-1].uptime or 0) - _DISORDER_SECONDS
         )

@@ -35,7 +35,7 @@ _HOST = Recording(
         "what a daemon would remember, such as a card that has since left the bus",
     ),
 )
-# A bug report quotes the journals of earlier boots too. Only this section is of the last one.
+# A bug report quotes the journals of earlier boots too. Only this section is from the last boot.
 _BUG_REPORT = re.compile(r"^_{40,}\s+dmesg:$(.*?)(?=^_{40,}$|\Z)", re.MULTILINE | re.DOTALL)
 _KINDS = "a capture, the output of `nvidia-smi -q`, an NVIDIA bug report or a kernel log"
 
@@ -85,7 +85,7 @@ def _text(file: BinaryIO) -> str:
     # A log may hold a few NULs from a crash. UTF-16 and archives are full of them.
     if content[:512].count(0) > len(content[:512]) // 4:
         raise ValueError(f"it is not text in UTF-8; give {_KINDS}")
-    # What is copied from a web page or a mail has spaces that do not break.
+    # Text that was copied from a web page or a mail may hold non-breaking spaces.
     return content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\xa0", " ")
 
 

@@ -39,7 +39,7 @@ class KernelLines:
                 )
 
     def about(self, addresses: Sequence[str]) -> tuple[LogLine, ...]:
-        """Close the log, and give the lines about devices. Any other may tell of a user's work."""
+        """Close the log, and return the lines about devices. Others may reveal a user's work."""
         if self._log:
             self._log.close()
         return about_devices(self._lines, addresses)

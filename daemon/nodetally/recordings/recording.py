@@ -71,13 +71,13 @@ class Recording:
     """The parts are in the order in which a person would want to read them."""
 
     summary: tuple[str, ...] = ()
-    # The command that made it.
+    # The command that made the recording.
     kind: str
     format: int = FORMAT
-    # Of nodetally, for a capture.
+    # The version of nodetally, for a capture.
     version: str | None = None
     is_anonymous: bool = False
-    # When it ended, if the file says that.
+    # When the recording ended, if the file says so.
     time: datetime | None = None
     began: float = 0
     ended: float = 0
@@ -90,15 +90,15 @@ class Recording:
     variables: dict[str, str] = field(default_factory=dict)
     # None if the log was not read.
     kernel_log: tuple[LogLine, ...] | None = None
-    # The state folder's files by name, and when each was written. None is one that is unreadable.
+    # The state folder's files by name, and when each was written. An unreadable file is None.
     state: dict[str, Any] = field(default_factory=dict)
     state_times: dict[str, float] = field(default_factory=dict)
     # What the running daemon answered at /v1/node.
     daemon: dict[str, Any] | None = None
     polls: tuple[Poll, ...] = ()
     events: tuple[RecordedEvent, ...] = ()
-    # Each has `at`, `vendor`, `name` and `arguments`. One that returned also has `seconds`, and
-    # either `error` or `answer` with `filled`, which holds what it wrote to its arguments.
+    # Each call has `at`, `vendor`, `name` and `arguments`. A call that returned also has `seconds`,
+    # and either `error` or `answer` with `filled`, which holds what it wrote to its arguments.
     calls: tuple[dict[str, Any], ...] = ()
     files: tuple[Sighting, ...] = ()
 

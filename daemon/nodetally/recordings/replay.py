@@ -38,7 +38,8 @@ from nodetally.verdicts import judged
 from nodetally_probes.api import Options, ProbeState, Vendor
 
 _Timed = TypeVar("_Timed", Sighting, LogLine, RecordedEvent)
-# Each is a file to make or a merge to run, so their number sets a replay's time.
+# Each path is a file to make and each poll is a merge to run, so these limits bound
+# a replay's time.
 _MOST_PATHS, _MOST_POLLS = 200_000, 50_000
 
 
@@ -62,7 +63,7 @@ def replay(recording: Recording, overrides: Mapping[str, Any] = {}) -> Replayed:
 
 
 class _Clock(Clock):
-    """It stands still between the recording's moments. Its timers stay real, as deadlines."""
+    """A clock that jumps between the recording's moments. Its timers still run in real time."""
 
     def __init__(self, recording: Recording) -> None:
         self.at, self._ended = recording.began, recording.ended
@@ -166,7 +167,7 @@ class _Replay:
     def _settings_of(self, overrides: Mapping[str, Any]) -> Settings:
         given = {**self._recording.settings, **overrides}
         chosen = {name: given[name] for name in REPLAYED_SETTINGS if name in given}
-        # A check's name keeps its stored result standing. No command is ever started.
+        # A check is kept by name, so that its stored result stands. No command is ever started.
         chosen["checks"] = {name: {"command": [os.devnull]} for name in given.get("checks", ())}
         # The clock stands still, so a deadline can only pass because this machine is busy.
         fixed = {"max_age": 86400, "kernel_log": False, "deadline": 60}
@@ -175,7 +176,7 @@ class _Replay:
             try:
                 return Settings.model_validate(chosen | fixed | fixed_paths)
             except ValidationError as error:
-                # It may name a plug-in, or a code of a later release.
+                # The invalid setting may name a plug-in, or a code of a later release.
                 name = str(error.errors()[0]["loc"][0])
                 self._untold.append(
                     f"what follows from the setting {name}, which is not valid here"
@@ -189,7 +190,7 @@ class _Replay:
             os.utime(file, (written := self._recording.state_times.get(name, 0), written))
 
     def _without_our_traces(self, node: Node) -> Node:
-        """What the temporary folder lacks is among the untold, and was no trouble of the host's."""
+        """Drop the warnings and statuses that come from the replay, and not from the host."""
         hosts = (warning for warning in node.warnings if str(self._tree.root) not in warning)
         warnings = tuple(warning.replace(f"{self._folder}/", "") for warning in hosts)
         log = KernelLogStatus() if self._recording.kernel_log is None else node.kernel_log

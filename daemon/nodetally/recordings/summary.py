@@ -19,7 +19,7 @@ def heading(recording: Recording) -> str:
 
 
 def when(recording: Recording) -> str | None:
-    """Other tools print the host's local time, mostly with no zone, so only a capture has one."""
+    """The recording's time. Only a capture's has a zone, as other tools print local time."""
     if recording.time is None:
         return None
     return f"{recording.time:%Y-%m-%dT%H:%M:%S}" + ("Z" if recording.kind == CAPTURE else "")
@@ -32,7 +32,7 @@ def daemons_verdict(recording: Recording) -> str | None:
 
 
 def summary(recording: Recording) -> tuple[str, ...]:
-    """It comes from a replay, so it holds nothing that the rest of the file does not."""
+    """The summary. It comes from a replay, so it reveals nothing that the file does not hold."""
     try:
         body = list(_body(recording, replay(recording)))
     except ValueError as error:

@@ -11,7 +11,8 @@ from typing import Any
 from nodetally.recordings.recording import Sighting
 from nodetally_probes.vendors import all_vendors
 
-# Nothing else is kept. We also read the machine's ids and init's variables, which may hold secrets.
+# Only these paths are kept. We also read the machine's ids and init's variables,
+# which may hold secrets.
 _KEPT = re.compile(
     r"(?!.*\bdmi\b)(sys|dev|var/log/(pods|containers))(/.*)?|etc/passwd"
     r"|proc/(cpuinfo|meminfo|driver/.*|self/(cgroup|ns/pid)|sys/kernel/random/boot_id)"
@@ -79,7 +80,7 @@ def _changes(sightings: Iterable[Sighting]) -> Iterator[Sighting]:
         if (before := known.get(key)) == seen:
             continue
         if before and not {sighting.sight} & {"text", "hex"}:
-            # What was below this path may have gone, and be news again when it comes back.
+            # What was below this path may have gone, and must be recorded again if it comes back.
             known = {k: v for k, v in known.items() if not k[0].startswith(f"{sighting.path}/")}
         known[key] = seen
         yield sighting

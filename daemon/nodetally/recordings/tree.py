@@ -8,7 +8,7 @@ from nodetally.recordings.recording import Sighting
 
 
 class Tree:
-    """No link lies below another, or climbs above the root, so no chain of links can either."""
+    """The folder. No link lies below another link or climbs above the root, so none leads out."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -58,7 +58,7 @@ def file_name(name: str) -> str:
 
 
 def _confined(target: str, depth: int) -> str:
-    """Probes read much from a link's text, so that is changed as little as can be."""
+    """A link's target, kept inside the root with the least change, since probes parse it."""
     parts = os.path.normpath(target).split("/")
     climbs = depth if target.startswith("/") else min(parts.count(".."), depth)
     return "/".join([".."] * climbs + [part for part in parts if part not in ("", "..")]) or "."

@@ -15,13 +15,15 @@ from nodetally.rules.rule import (
 # The classes follow NVIDIA's Xid catalogue of October 2025, which gives two actions for each Xid:
 # one to take at once, and one to investigate it.
 
-# It says to restart the program and to look there. NVIDIA's device plugin adds 43, 45, 68 and 109.
+# The catalogue says to restart the program and to debug it. NVIDIA's device plugin
+# adds 43, 45, 68 and 109.
 APPLICATION_XIDS = (11, 13, 25, 31, 32, 43, 45, 68, 69, 80, 109)
-# It says to ignore these. A row that waits to be remapped (63) is read from the GPU anyway.
+# The catalogue says to ignore these. A row that awaits remapping (63) is read from the GPU anyway.
 IGNORED_XIDS = (
     *(14, 37, 38, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161),
 )
-# It says to reset the GPU or to restart the machine. The procedure for 48 ends in a reset too.
+# The catalogue says to reset the GPU or restart the machine. The procedure for 48
+# ends in a reset too.
 FATAL_XIDS = {
     46: "the GPU stopped processing",
     48: "double-bit memory error",
@@ -52,7 +54,8 @@ OTHER_XIDS = {
     154: "the recovery action has changed",
 }
 
-# A fault of a link, whether the code alone is fatal, or its line or `[policy]` makes it so.
+# The Xids of link faults, whether the code alone is fatal, or its log line or
+# `[policy]` makes it so.
 LINK_XIDS = (74, 136, *range(144, 151), 155)
 _REMEDIES = {
     54: "Check the card's power cables.",
@@ -71,7 +74,7 @@ def xid_rule(code: str) -> Rule | None:
     xid = int(match[1])
     words = FATAL_XIDS.get(xid) or OTHER_XIDS.get(xid)
     meaning = f"Xid {xid}: {words}" if words else f"Xid {xid}"
-    # This is the ending once it is latched. Until then, an event ends by itself.
+    # `ends` applies once the Xid is latched. An Xid that is only an event ends by itself.
     ends = WHEN_LINKED if xid in LINK_XIDS else WHEN_RESET
     if xid in FATAL_XIDS:
         return Rule(Effect.UNHEALTHY, meaning, _REMEDIES.get(xid, RESET_OR_REBOOT), ends, True)

@@ -1,1 +1,1 @@
-"""What acts on a scheduler. It knows the daemon only through `nodetally.client`."""
+"""Code that acts on a scheduler. It knows the daemon only through `nodetally.client`."""

@@ -19,19 +19,19 @@ _log = logging.getLogger("nodetally")
 
 
 class Feed:
-    """A thread watches the node, and wakes the main one."""
+    """Watches the node in a background thread, and wakes the main thread at each change."""
 
     def __init__(self, ask: Callable[[], Node], connect: Callable[[], Client]) -> None:
-        """`ask` gives the node or raises. It and `connect` read the token anew each time."""
+        """`ask` returns the node or raises. `ask` and `connect` read the token anew each time."""
         self._ask = ask
-        # Unlike an Event, this may be used from a signal handler.
+        # A SimpleQueue, unlike an Event, may be used from a signal handler.
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._asked_at = -math.inf
         self._node: Node | None = None
         self.trouble = ""
         self.is_stopping = False
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            # One that is ignored, as under nohup, stays so.
+            # A signal that is ignored, as under nohup, stays ignored.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, self._stop)
         threading.Thread(target=self._watch, args=(connect,), daemon=True).start()
@@ -61,7 +61,7 @@ class Feed:
         self._news.put(None)
 
     def wait(self, seconds: float) -> None:
-        """Until the node changes, a signal asks us to stop, or the time is up."""
+        """Wait until the node changes, a signal asks us to stop, or the time is up."""
         with contextlib.suppress(queue.Empty):
             self._news.get(timeout=max(seconds, 0))
             self._asked_at = -math.inf
@@ -74,7 +74,7 @@ class Feed:
 
     def _watch(self, connect: Callable[[], Client]) -> None:
         while True:
-            # `node` meets the same errors, and tells of them.
+            # These errors are not logged here, because `node` meets and logs the same ones.
             with contextlib.suppress(CannotTellError, RefusedError, SettingsError), connect() as c:
                 for _ in c.watch_node():
                     self._news.put(None)

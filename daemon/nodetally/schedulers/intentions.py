@@ -6,7 +6,7 @@ _log = logging.getLogger("nodetally")
 
 
 class Intentions:
-    """Logs each act that is left undone once, for as long as its cause stays the same."""
+    """Logs each skipped act once, and again only when its cause changes."""
 
     def __init__(self) -> None:
         self._said: dict[str, str | None] = {}

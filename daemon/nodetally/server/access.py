@@ -29,7 +29,7 @@ class TokenGuard:
         if scope["path"] in OPEN_PATHS or self._admits(headers):
             await self._app(scope, receive, send)
             return
-        # A browser gets the empty page as its refusal, and that asks for the token.
+        # A browser's refusal is the status page, which holds no data and asks for the token.
         browser = scope["path"] == "/" and b"text/html" in headers.get(b"accept", b"")
         refusal = page(401) if browser else problem(401, "a valid bearer token is needed")
         refusal.headers.update(_CHALLENGE)
@@ -43,6 +43,6 @@ class TokenGuard:
             return False
         self._warn(None)
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        # Digests are of one length, so the time taken does not tell the token's either.
+        # Digests all have one length, so the comparison's time does not reveal the token's length.
         ours, theirs = (hashlib.sha256(text).digest() for text in (token, given.strip()))
         return hmac.compare_digest(ours, theirs) and scheme.lower() == b"bearer"

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nodetally.api import Node
 from nodetally.engine.store import NodeStore
 
-# Their answer depends on nothing but the node and the `Variant`.
+# The answers of these routes depend on nothing but the node and the `Variant`.
 _SERVED_FROM_CACHE = ("/metrics", "/metrics/dcgm", "/v1/resources", "/v1/devices")
 
 

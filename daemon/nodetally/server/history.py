@@ -32,6 +32,6 @@ class HistoryBody:
             if runs and runs[-1][1] == start:
                 runs[-1][1] = end
             else:
-                # The first needs no comma.
+                # The first event needs no comma.
                 runs.append([start + (not runs), end])
         return [b'{"events":[', *(self._text[start:end] for start, end in runs), self._ending]

@@ -54,7 +54,7 @@ class Connections:
         self.most = most
         # By the client's address and ours, which is how ASGI names a connection.
         self.gates: dict[object, Gate] = {}
-        # The idle ones and those that do not read. At the limit, the oldest of these is closed.
+        # Connections that are idle or do not read. At the limit, the oldest of these is closed.
         self.spare: OrderedDict[Gate, None] = OrderedDict()
 
     def middleware(self, app: ASGIApp) -> ASGIApp:
@@ -214,7 +214,7 @@ class Gate(asyncio.Protocol):
 
     def _refuse(self, status: int, detail: str) -> None:
         if self._is_refused or self._is_busy or self._is_blocked or self._transport.is_closing():
-            # An answer now would land in the middle of another.
+            # A refusal now could land in the middle of another response.
             self._abort()
             return
         self._is_refused, self._received = True, b""

@@ -39,6 +39,6 @@ def listen(settings: Settings) -> socket.socket:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise SettingsError(f"listen: cannot listen on {settings.listen}: {cause}") from None
     # Connections inherit this. Without it, the kernel takes megabytes for each slow reader.
-    with contextlib.suppress(OSError):  # Kernels before 3.12 lack it.
+    with contextlib.suppress(OSError):  # Kernels before 3.12 lack this option.
         listener.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, UNSENT_BYTES)
     return listener

@@ -15,7 +15,7 @@ _SYNONYMS = {
 _MEANINGS = {word: name for name, words in _SYNONYMS.items() for word in words.split()}
 _DEVICE = re.compile(r"(?:n|num)?(?:[gthnx]pu|dcu|device|card|chip|accelerator)s?")
 _FILLERS = {"min", "minimum", "max", "free", "per", "of", "required", "needed", "size", "node"}
-# By themselves, these may be about anything.
+# By themselves, these words may be about anything.
 _VAGUE = (["name"], ["kind"])
 
 

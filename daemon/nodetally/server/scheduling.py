@@ -27,7 +27,7 @@ _Name = Annotated[str | None, Query(max_length=200)]
 
 
 async def _unknown_parameters(request: Request) -> list[str]:
-    """`vram=500Gi` must not get a yes. A name that is like none of ours is a client's own."""
+    """Refuse a near miss such as `vram=500Gi`, and return the names that are like none of ours."""
     known = [parameter.name for parameter in request.scope["route"].dependant.query_params]
     unknown = [name for name in request.query_params if name not in known]
     for name in unknown:
@@ -43,7 +43,8 @@ def add_routes(app: FastAPI, node: Callable[[], Node], reply: Callable[..., Resp
     """`node` gives the current node, or raises; `reply` makes a response of bytes."""
 
     def answer(body: bytes, is_json: bool, ignored: list[str]) -> Response:
-        # An export's body is in its scheduler's format, so only a header can name these.
+        # An export's body is in its scheduler's format, so only a header can name
+        # ignored parameters.
         named = {"nodetally_ignored": ",".join(quote(name, safe="") for name in ignored)}
         media_type = "application/json" if is_json else "text/plain"
         return reply(body, media_type=media_type, **(named if ignored else {}))

@@ -1,4 +1,4 @@
-"""The ETags of the map and of the node, and the requests that wait for one to change."""
+"""The ETags of the map and of the node, and the requests that wait for an ETag to change."""
 
 import asyncio
 import hashlib
@@ -49,7 +49,7 @@ class Topic:
         return self._etag
 
     def is_current(self, node: Node, if_none_match: str) -> bool:
-        """Whether the client already has this."""
+        """Whether the client already has the node's current ETag."""
         ours, *theirs = (
             tag.strip().removeprefix("W/").strip('"')
             for tag in (self.etag(node), *if_none_match.split(","))

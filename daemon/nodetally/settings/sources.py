@@ -93,7 +93,7 @@ def load(
     try:
         return Loaded(Settings.model_validate(layers.values), layers.origins, file)
     except ValidationError as error:
-        # The one default that rests on other settings fails along with them.
+        # A default that depends on other settings fails along with them, and needs no message.
         errors = [e for e in error.errors() if e["type"] != "default_factory_not_called"]
         raise SettingsError(*(_explain(details, layers) for details in errors)) from None
 
@@ -140,7 +140,7 @@ def _leaves(table: dict[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, obj
 
 def _variable_keys(name: str, value: str, existing: dict[str, Any]) -> Keys | None:
     """`NODETALLY_LIMITS__GPU` is `("limits", "GPU")`. An empty variable counts as unset."""
-    # A template that lost its token's path must not come to mean "open".
+    # An empty token or TLS variable is an error, so that a broken template cannot open the daemon.
     unset = not value and not name.startswith((f"{_PREFIX}TOKEN", f"{_PREFIX}TLS"))
     if not name.startswith(_PREFIX) or name == f"{_PREFIX}CONFIG" or unset:
         return None

@@ -67,7 +67,7 @@ def duration(value: object) -> float:
 
 
 def duration_or_zero(value: object) -> float:
-    """Likewise, or 0 for no wait."""
+    """A duration as `duration` reads it, or 0 for no wait."""
     return duration(value) if parse_duration(value) else 0.0
 
 
@@ -235,9 +235,9 @@ def command(value: object) -> tuple[str, ...]:
 
 
 def card_command(value: object) -> tuple[str, ...]:
-    """A command in which `{uuid}` and `{address}` stand for a card's."""
+    """A command in which `{uuid}` and `{address}` stand for a card's UUID and PCI address."""
     words = command(value)
-    # A shell's `${name}` is none of ours.
+    # `${name}` is a shell's variable, and not a placeholder of ours.
     for name in re.findall(r"(?<!\$)\{\s*\w+\s*\}", " ".join(words)):
         if name not in ("{uuid}", "{address}"):
             raise ValueError(f"{name} would not be filled in; only {{uuid}} and {{address}} are")

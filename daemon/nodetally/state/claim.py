@@ -28,7 +28,7 @@ class Claim:
             self._sign()
 
     def touch(self) -> None:
-        """Leave word that the daemon runs, for the next one to tell how long it was down."""
+        """Note that the daemon runs now, so that the next daemon can tell how long none ran."""
         if self._descriptor is not None and self.is_ours:
             with contextlib.suppress(OSError):
                 os.utime(self._descriptor)

@@ -1,4 +1,4 @@
-"""Which events make room when the history is full. Noise never pushes out a fault."""
+"""Which events are dropped when the history is full. Noise never pushes out a fault."""
 
 from bisect import insort
 from collections import defaultdict, deque
@@ -12,7 +12,7 @@ from nodetally.api.node import FAILED_STATES
 from nodetally.facts.stored import MAX_EVENTS, History
 from nodetally.rules import Effect
 
-# So many of each kind are kept, however many graver ones there are.
+# This many events of each weight are kept, however many graver events there are.
 _RESERVE = 100
 _FAULTS = (Health.UNHEALTHY, Health.MISSING, *FAILED_STATES)
 _CIRCUMSTANCES = (
@@ -25,12 +25,15 @@ _CIRCUMSTANCES = (
 class _Weight(IntEnum):
     NOISE = 0
     CIRCUMSTANCE = 1
-    # With the event that ends it.
+    # A fault, or the event that ends it.
     FAULT = 2
 
 
 def extended(history: History, added: Iterable[Event]) -> History:
-    """If it is full, drop from the least important kind the oldest of its most repeated event."""
+    """The history with the events added.
+
+    While it is too long, the most repeated event of the lowest weight loses its oldest copy.
+    """
     events = history.events
     for event in added:
         events = (*events, event) if event.seconds is None else _with_span(events, event)
@@ -47,7 +50,7 @@ def extended(history: History, added: Iterable[Event]) -> History:
 
 
 def _with_span(events: Sequence[Event], span: Event) -> tuple[Event, ...]:
-    """An event that lasts stands where it began, in place of any earlier form of it."""
+    """Insert an event that has a duration at its start time, replacing any earlier version."""
     key = attrgetter("time", "kind", "subject")
     others = [event for event in events if key(event) != key(span)]
     insort(others, span, key=attrgetter("time"))
@@ -65,7 +68,7 @@ def _weights(events: Sequence[Event]) -> Iterator[_Weight]:
         elif event.state in _CIRCUMSTANCES:
             yield _Weight.CIRCUMSTANCE
         elif event.state in _FAULTS:
-            # A temperature may flap on a device that is out, too.
+            # A temperature may flap on a device that is already out, and that is only noise.
             known, faulty[event.subject] = faulty.get(event.subject), event.codes
             is_new = known is None or any(map(_is_grave, {*event.codes} - {*known}))
             yield _Weight.FAULT if is_new else _Weight.NOISE

@@ -1,4 +1,4 @@
-"""Keeping one record on disk, and carrying on from memory when the disk will not have it."""
+"""Keeping one record on disk, and carrying on from memory when the disk cannot be written."""
 
 import asyncio
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Persisted(Generic[_T]):
         )
 
     def update(self, record: _T) -> None:
-        """Remember a record and write it. Only a disk that blocks or fails is not waited for."""
+        """Remember a record, and wait until it is written, unless the disk blocks or fails."""
         has_changed, self.record = record != self.record, record
         if has_changed and self._loaded.writable:
             self._writing.run()

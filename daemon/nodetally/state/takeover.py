@@ -1,6 +1,6 @@
 """Combining our records with what the folder's last owner stored after we had loaded them.
 
-`base` is what we loaded. What it holds and `ours` lacks, we have dropped on purpose.
+`base` is what we loaded. Whatever is in `base` and not in `ours` was dropped on purpose.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from nodetally.state.history import extended
 
 
 def combine_states(base: State, theirs: State, ours: State) -> State:
-    """Our state, with the faults and the cards that only they came to know."""
+    """Our state, plus the faults and the cards that only the last owner came to know."""
     here, there = ours.machine, theirs.machine
     if not (here and there and here.is_same(there) and here.boot_id == there.boot_id):
         return ours
@@ -20,7 +20,7 @@ def combine_states(base: State, theirs: State, ours: State) -> State:
     faults = (f for f in theirs.faults if f not in base.faults and (f.subject, f.key) not in seen)
     known = {name for card in (*base.cards, *ours.cards) for name in (card.id, card.uuid) if name}
     cards = (card for card in theirs.cards if known.isdisjoint((card.id, card.uuid)))
-    # The longer count of each card.
+    # For each card, the longer list of episodes wins.
     episodes = [*theirs.episodes.items(), *ours.episodes.items()]
     return replace(
         ours,

@@ -11,5 +11,5 @@ def withhold_syslog_from_children() -> None:
     Each thread has a set of its own, so this must come before any other thread starts.
     """
     arguments = map(ctypes.c_ulong, (_PR_CAP_AMBIENT_LOWER, _CAP_SYSLOG, 0, 0))
-    # It fails only on a kernel that has no ambient set.
+    # The call fails only on a kernel that has no ambient set.
     ctypes.CDLL(None).prctl(_PR_CAP_AMBIENT, *arguments)

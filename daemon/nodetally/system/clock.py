@@ -41,7 +41,7 @@ class Clock:
 class Calendar:
     """The time by which stored things expire, such as a cordon or a count of faults.
 
-    It follows the wall clock, but believes a step forward only once that has lasted.
+    It follows the wall clock, but accepts a step forward only once the step has lasted.
     """
 
     def __init__(self, clock: Clock, settling_seconds: float) -> None:

@@ -51,7 +51,7 @@ def for_server(settings: Settings) -> ssl.SSLContext | None:
     current = context = _server_context(certificate, settings)
 
     def renew(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
-        """Local clients trust exactly what the file holds, so a new one is shown at once."""
+        """Serve a renewed certificate at once, since local clients trust only what is on disk."""
         nonlocal current, loaded
         if (stamp := file_stamp(str(certificate))) != loaded:
             # The new key may not have been written yet. The old pair serves until it has.
@@ -108,7 +108,8 @@ def _present(context: ssl.SSLContext, setting: str, certificate: Path, key: Path
 
 def _trust_host(context: ssl.SSLContext) -> None:
     context.load_default_certs()
-    # The packages' OpenSSL is not the host's, and knows of no authorities unless a variable says.
+    # The packages bundle their own OpenSSL, which finds no authorities unless a
+    # variable names them.
     defaults = ssl.get_default_verify_paths()
     if not (defaults.cafile or defaults.capath):
         for path in _HOST_AUTHORITIES:

@@ -1,4 +1,4 @@
-"""File locks as proof of life: the kernel releases one only when its process is really gone."""
+"""File locks as proof of life: the kernel releases a lock only when its process is gone."""
 
 import contextlib
 import fcntl
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def open_lock_file(path: Path | str, flags: int, mode: int = 0o600) -> int:
-    """Open or make it. Whoever may write to the folder gets it too: their daemon may come next."""
+    """Open or create a lock file, owned like its folder so that the next daemon can lock it."""
     flags = (flags & ~os.O_CREAT) | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, mode)

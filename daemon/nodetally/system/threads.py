@@ -31,7 +31,7 @@ class DiskCall(Generic[_T]):
         self._overdue_at = 0.0
 
     def run(self) -> None:
-        """Make a new call, and wait for it a short while. None is made behind an overdue one."""
+        """Start a call and wait briefly for it, unless an earlier call is still overdue."""
         if self._call is None or self._ends_in_time(self._call):
             self._ends_in_time(self._under_way())
 

@@ -11,7 +11,8 @@ _thread = threading.local()
 def driver_call() -> AbstractContextManager[None]:
     """Wrap one call that may block: `with driver_call(): ...`.
 
-    `deadline` starts anew at each such call. A probe that marks none has it for a whole read.
+    `deadline` starts anew at each such call. If a probe marks no calls, `deadline` covers a whole
+    read.
     """
     if before_call := getattr(_thread, "before_call", None):
         before_call()

@@ -15,12 +15,13 @@ ADDRESS = r"(?P<address>[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
 class Kind(Enum):
     """How a line bears on its code."""
 
-    # Counted. It costs what the code's rule says, as when a library announces it.
+    # The line is counted, and costs what the code's rule says, as when a library announces it.
     EVENT = auto()
-    # Counted. The line itself says how grave it is, where the code alone does not.
+    # The line is counted, and itself says how grave it is, where the code alone does not.
     FATAL = auto()
     HARMLESS = auto()
-    # Not counted, since several lines tell of one failure. It stands until it is cured.
+    # The line is not counted, since several lines report one failure. The fault
+    # stands until it is cured.
     STATE = auto()
 
 
@@ -34,13 +35,13 @@ class Signal(NamedTuple):
     address: str | None = None
     # The faults that the line shows to be over, each by its code or the start of it.
     cures: tuple[str, ...] = ()
-    # It is the node's fault, and no card's.
+    # Whether the fault is the node's, and not a card's.
     of_node: bool = False
-    # The driver's next line may take it back.
+    # Whether the driver's next line may take this line back.
     provisional: bool = False
     # The driver tries again and logs no success, so an old line does not show that it still fails.
     retried: bool = False
-    # What of the node it is about, such as a network adapter's address.
+    # The part of the node that the line is about, such as a network adapter's address.
     part: str = ""
 
 

@@ -25,9 +25,9 @@ class Function:
     parent: str | None = None
     numa_node: int | None = None
     local_cpus: str | None = None
-    # The addresses of the bridges between it and the CPU.
+    # The addresses of the bridges between the function and the CPU.
     bridges: tuple[str, ...] = ()
-    # The firmware's name for the slot that holds it.
+    # The firmware's name for the slot that holds the card.
     slot: str | None = None
 
 

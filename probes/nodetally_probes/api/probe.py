@@ -28,7 +28,8 @@ class Options:
     events: bool = True
     # A device may be hung: touch none until asked for it.
     cautious: bool = False
-    # An earlier worker could open the library, so a failure now is no missing install.
+    # An earlier worker could open the library, so a failure now does not mean that
+    # it is not installed.
     worked_before: bool = False
     simulated: bool = False
     profiling: bool = False
@@ -55,7 +56,7 @@ class Probe(Protocol):
         """Name the devices without touching any."""
 
     def identify(self, slot: str) -> Identity:
-        """Say who is in a slot, so that it has a name even if `read` never returns."""
+        """Identify a slot's device, so that it has a name even if `read` never returns."""
 
     def read(self, slot: str, identity: Identity) -> DeviceReport:
         """Read one device."""

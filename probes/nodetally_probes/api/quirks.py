@@ -52,13 +52,14 @@ class Containers(NamedTuple):
     # Patterns for its device plugins' extended resources, and for the names of its DRA drivers.
     plugin_resources: tuple[str, ...]
     dra_drivers: tuple[str, ...]
-    # The rest is for a host with no CDI file. Files that go with every device, where they exist.
+    # The other fields are for a host with no CDI file. These files go with every
+    # device, where they exist.
     control_files: tuple[str, ...]
     # A link to one more file of a whole card, with `{}` for its PCI address.
     card_link: str | None = None
     # By this variable, the vendor's container runtime adds the driver's libraries for a UUID.
     runtime_variable: str | None = None
-    # CDI files of this `kind` are written by an operator that keeps that runtime from plain pods.
+    # An operator that writes CDI files of this `kind` does not give that runtime to plain pods.
     operators_kind: str | None = None
     # The vendor's command that writes the CDI files.
     cdi_command: str | None = None
@@ -67,9 +68,9 @@ class Containers(NamedTuple):
 class Service(NamedTuple):
     """A program that a vendor's cards need on some hosts."""
 
-    # The node's reason once it has ended.
+    # The node's reason code while the program is not running.
     code: str
-    # Its process's name, and its systemd unit.
+    # The program's process name, and its systemd unit.
     process: str
     unit: str
 
@@ -84,23 +85,24 @@ class Quirks:
     platform_signs: tuple[tuple[str, str], ...] = ()
     # The probe can find devices even where sysfs shows no bus.
     found_without_bus: bool = False
-    # vfio-pci is its ordinary driver, and does not mean that a card is set aside for a guest.
+    # vfio-pci is the card's ordinary driver, and does not mean that it is set aside for a guest.
     works_on_vfio: bool = False
     # All functions of one PCI slot are one card.
     one_card_per_slot: bool = False
 
     read_log: LogReader | None = None
-    # How its drivers' lines begin, where some name no card. A capture keeps those too.
+    # How the drivers' log lines begin, if some of them name no card. A capture
+    # keeps those lines too.
     log_starts: tuple[str, ...] = ()
     service: Service | None = None
     # The probe asks the driver whether a card needs a reset or a reboot.
     reports_recovery: bool = False
-    # Its driver numbers its errors as Xids.
+    # The driver numbers its errors as Xids.
     raises_xids: bool = False
     reset_tool: ResetTool = field(default_factory=ResetTool)
     # Given a reason's code and the product, a remedy in place of the rule's.
     remedy: Callable[[str, str], str | None] = lambda code, product: None
-    # `module:function` of its `SelfTest`.
+    # `module:function` of the vendor's `SelfTest`.
     self_test: str | None = None
     # What else `doctor` says, given the host's root and whether that is a container's.
     diagnose: Callable[[Path, bool], Iterable[Observation]] = lambda root, container: ()
@@ -109,12 +111,13 @@ class Quirks:
     read_snapshot: str | None = None
     # The variables that its probe reads, which a capture must therefore keep.
     probe_variables: tuple[str, ...] = ()
-    # Once a card is split, the others report their links to it as down.
+    # Once a card is split, the other cards report their links to it as down.
     splitting_cuts_links: bool = False
 
-    # Every variable that is set applies in turn, and numbers the devices that the last one left.
+    # Every variable that is set applies in turn, and numbers the devices that the one before left.
     masks_nest: bool = False
-    # Another vendor's variable, which the runtime reads in place of the last while that is unset.
+    # Another vendor's variable, which the runtime reads while the last of
+    # `visibility_variables` is unset.
     fallback_variable: str | None = None
     # An entry that is given twice is passed over, where it would otherwise void the list.
     ignores_repeats: bool = False
@@ -124,7 +127,8 @@ class Quirks:
     index_prefix: str = ""
     # For an entry that names a partition by way of its card: the card's entry, and the partition.
     partition_entry: Callable[[str], tuple[str, Partition] | None] = lambda entry: None
-    # Replaces all of the above. It gets the mask, the vendor's devices and the environment.
+    # A reader that replaces the mask options above. It gets the mask, the vendor's
+    # devices and the environment.
     read_mask: Callable[[str, Sequence[KnownDevice], Mapping[str, str]], Visible] | None = None
     # How many devices the runtime makes of a product, unless `index_order` is set.
     tiles: Callable[[str | None], int] = lambda product: 1
@@ -138,9 +142,10 @@ class Quirks:
     partition_rule: PartitionRule | None = None
     # Variables that outrank the one which Ray sets for each task, and so must not reach Ray.
     unset_for_ray: tuple[str, ...] = ()
-    # On a host with GPUs of several vendors, Ray sets the variable of the highest that it finds.
+    # On a host with GPUs of several vendors, Ray sets the variable of the vendor
+    # with the highest rank.
     ray_rank: int = 0
-    # Ray finds these where there are none, so it is always told how many there are.
+    # Ray detects these devices even where there are none, so it is always told their number.
     ray_misdetects: bool = False
     # `Flags=` in gres.conf.
     slurm_flags: str = ""

@@ -14,7 +14,7 @@ class Reading(NamedTuple):
 
 
 _PETABYTE = 2**50
-# Libraries answer all-ones for "no value", so counts stop short of the 32-bit one.
+# Libraries answer all-ones for "no value", so counts stop short of the 32-bit all-ones value.
 _COUNT = 2**32 - 2
 
 READINGS = (

@@ -106,12 +106,12 @@ class Partition:
     number: int
     # Where a part is split again, as a MIG GPU instance is. Such parts share its memory.
     subnumber: int | None = None
-    # For a fraction of a card, what follows the card's type in its own: `MIG-1g.10gb`.
+    # For a fraction of a card, what its type adds to the card's type: `MIG-1g.10gb`.
     profile: str | None = None
 
     @property
     def name(self) -> str:
-        """What follows the card's id in its own: `mig1.0`."""
+        """What the partition's id adds to the card's id: `mig1.0`."""
         return f"{self.kind}{self.number}" + (
             "" if self.subnumber is None else f".{self.subnumber}"
         )
@@ -126,7 +126,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Identity:
-    """Who a device is. Any part may be unknown."""
+    """What identifies a device. Any part may be unknown."""
 
     uuid: str | None = None
     pci_address: str | None = None
@@ -176,7 +176,7 @@ class DeviceReport:
     # Keyed by the names in `READINGS`. The daemon drops a value that cannot be true.
     readings: Mapping[str, Any] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
-    # Findings that could not be evaluated this time. If one was found earlier, it still stands.
+    # Findings that could not be evaluated this time. If such a finding was made earlier, it stands.
     unchecked: tuple[Finding, ...] = ()
     throttle_reasons: tuple[str, ...] | None = None
     # None for a whole card; empty for a card that is set to be split and has no partition yet.
@@ -185,14 +185,14 @@ class DeviceReport:
     idle_links: tuple[int, ...] | None = None
     link_peers: tuple[str, ...] = ()
     fabric_clique: str | None = None
-    # None if they were not asked for, or cannot be listed.
+    # None if the processes were not asked for, or cannot be listed.
     processes: tuple[Process, ...] | None = None
     unreadable_fields: int = 0
     # What limits the probe, rather than this device: a query that needs root, for example.
     notes: tuple[str, ...] = ()
-    # Whether any process is on it, whatever `Options.processes` says. None if that cannot be told.
+    # Whether any process is on the device, whatever `Options.processes` says. None if unknown.
     in_use: bool | None = None
-    # Some cards of its board may have fewer links by design, so only most of them set the norm.
+    # Some cards of this board may have fewer links by design, so the majority sets the norm.
     links_may_differ: bool = False
 
     def parts(self) -> "dict[Partition, DeviceReport]":

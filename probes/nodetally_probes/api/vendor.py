@@ -41,7 +41,7 @@ class Vendor:
     # The variables that hide devices from its runtime. The first that is set applies, and the
     # last is the one that `fit` and the exports set.
     visibility_variables: tuple[str, ...] = ()
-    # Whether those may hold UUIDs as well as indexes.
+    # Whether those variables may hold UUIDs as well as indexes.
     reads_uuids: bool = False
     # Whether a job may ask for a share of a device.
     divisible: bool = False

@@ -30,8 +30,8 @@ class AerReader:
     """Reads one log in order, since what a failed recovery means depends on the error before it."""
 
     def __init__(self) -> None:
-        # Whether the error that awaits its outcome at an address was fatal. The firmware's is under
-        # None until it has named its device.
+        # Whether the error that awaits its outcome at an address was fatal. An error from the
+        # firmware is kept under None until a later line names its device.
         self._is_fatal: dict[str | None, bool] = {}
 
     def __call__(self, message: str) -> Sequence[Signal]:

@@ -40,7 +40,7 @@ class BusProbe:
         findings: tuple[Finding, ...] = (Finding.UNAVAILABLE,),
         counts_from_zero: bool = False,
     ) -> None:
-        """`findings` are the faults that `read` looks for, which stand while it cannot be asked.
+        """`findings` are the faults that `read` looks for. They stand while a card is unbound.
 
         With `counts_from_zero`, the runtime numbers only the cards that it was given.
         """
@@ -62,7 +62,7 @@ class BusProbe:
             for card in found
             if not vendor.is_passed_through(card)
             and card.address not in parents
-            # A display card that another driver has taken is there to show pictures.
+            # A display card that another driver has taken only drives a screen.
             and (card.kind != VGA or card.driver is None or vendor.is_driven(card))
         ]
         driven = [card for card in cards if vendor.is_driven(card)]
@@ -122,10 +122,11 @@ def bus_only_probe(vendor: Vendor, options: Options) -> BusProbe:
     patterns = vendor.device_nodes
 
     def describe(cards: Sequence[Function]) -> dict[str, Identity]:
-        # Nothing says which file is whose, so they are taken to run in the order of the bus.
+        # Nothing links a device file to its card, so the files are assumed to be in bus order.
         nodes = numbered_nodes(options.root, patterns)
         numbers = list(nodes) if len(nodes) == len(cards) else range(len(cards))
-        # A file that is not there keeps its card from a container, and is a fault on a host.
+        # A missing device file means that a container was not given the card. On a
+        # host it is a fault.
         absent = f"/dev/{patterns[0]}" if patterns else None
         return {
             card.address: Identity(

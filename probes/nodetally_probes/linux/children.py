@@ -10,17 +10,17 @@ from collections.abc import Mapping, Sequence
 from subprocess import DEVNULL
 from typing import Any
 
-# A process that is stuck in a driver outlives any kill, so nobody waits for one longer than this.
+# A process that is stuck in a driver outlives any kill, so no wait for a kill is longer than this.
 KILL_WAIT_SECONDS = 0.3
-# A process may start another while we look. This bounds the chase.
+# A process may start another while its session is being killed, so the passes are limited.
 _MOST_PASSES = 10
 
 
 class Child:
     """A process in a session of its own. Any thread may use it.
 
-    It is reaped only after its session has been killed. Until then no other process can come to
-    have its id, so a signal never reaches a stranger.
+    The process is reaped only after its session has been killed. Until then no other process can
+    get its id, so a signal never reaches an unrelated process.
     """
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str], **options: Any) -> None:
@@ -38,30 +38,30 @@ class Child:
 
     @property
     def has_exited(self) -> bool:
-        """Whether it has ended. Asking leaves what it has started alone."""
+        """Whether the process has ended. Unlike `status`, this kills nothing."""
         return self._process.returncode is not None or self._is(os.WEXITED)
 
     @property
     def is_stopped(self) -> bool:
-        """Whether a signal has stopped it."""
+        """Whether a signal has stopped the process."""
         return not self.has_exited and self._is(os.WSTOPPED)
 
     @property
     def status(self) -> int | None:
-        """Its exit status, or None while it runs. Once it has ended, asking kills its session."""
+        """The exit status; None while the process runs. Once it ends, this kills its session."""
         if self.has_exited:
             self.kill()
         return self._process.returncode
 
     def wait(self, seconds: float) -> int | None:
-        """Its status, once it has ended or the time is up."""
+        """Wait until the process has ended or the time is up, and return `status`."""
         give_up = time.monotonic() + seconds
         while not self.has_exited and time.monotonic() < give_up:
             time.sleep(0.005)
         return self.status
 
     def kill(self) -> None:
-        """Kill its whole session, and do not wait."""
+        """Kill the process's whole session, and do not wait."""
         with self._lock:
             if self._process.returncode is None:
                 _kill_session(self.pid)
@@ -70,12 +70,12 @@ class Child:
     def _is(self, state: int) -> bool:
         try:
             return bool(os.waitid(os.P_PID, self.pid, state | os.WNOHANG | os.WNOWAIT))
-        except ChildProcessError:  # Another thread has just reaped it.
+        except ChildProcessError:  # Another thread has just reaped the process.
             return state == os.WEXITED
 
 
 def _kill_session(leader: int) -> None:
-    """Its process group is not enough: `timeout`, and a shell with job control, make their own."""
+    """Kill every process group of a session. `timeout` and job control make their own groups."""
     _kill_group(leader)
     killed = {leader}
     # Without a descriptor for /proc, the leader's group is all that can be reached.

@@ -18,7 +18,7 @@ def copy_from(folder: Path, patterns: Iterable[str]) -> None:
             with contextlib.suppress(FileNotFoundError):
                 _copy((folder / name).stat(), Path("/dev", name))
         except OSError as error:
-            # This state is for trouble of our own, which is never the hardware's fault.
+            # NO_WORKER marks trouble of our own, which is never the hardware's fault.
             cause = f"copy_device_files: /dev/{name} cannot be made: {error.strerror}"
             raise ProbeError(ProbeState.NO_WORKER, cause) from None
 

@@ -37,7 +37,7 @@ def read(device: str) -> dict[str, float | None]:
         # amdgpu shows the channel, at 0, on boards that have no such sensor.
         "memory_temperature_celsius": first(*map(channels.get, _MEMORY_LABELS), over=1000) or None,
         "power_watts": micro("power1_average", "power1_input"),
-        # A limit of 0 means that it is not in force.
+        # A limit of 0 means that the limit is not in force.
         "power_limit_watts": next(filter(None, map(micro, _LIMITS)), None),
         "energy_joules": micro("energy1_input", "energy2_input"),
     }

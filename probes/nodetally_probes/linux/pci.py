@@ -73,8 +73,8 @@ def is_asleep(root: Path, address: str) -> bool:
 
 
 def has_fallen_off(root: Path, address: str) -> bool:
-    """Whether the device's configuration space reads all ones. Its other files would not tell."""
-    # More than the ids, which are all ones in a healthy virtual function too.
+    """Whether the device's configuration space reads all ones. No other sysfs file shows that."""
+    # More than the ids is read, because the ids are all ones in a healthy virtual function too.
     return set(read_start(f"{folder(root, address)}/config", 12)) == {0xFF}
 
 
@@ -95,7 +95,7 @@ def class_numbers(root: Path, name: str, prefix: str) -> dict[str, int]:
 
 
 def with_slots(root: Path, found: Iterable[Function]) -> list[Function]:
-    """The functions, with their slots. A card with a switch of its own sits behind its slot."""
+    """The functions, with their slots. A card with its own switch gets that bridge's slot."""
     base = f"{root}/sys/bus/pci/slots"
     names = {read_text(f"{base}/{name}/address"): name for name in list_names(base)}
 

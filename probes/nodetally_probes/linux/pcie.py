@@ -54,7 +54,7 @@ def link(root: Path, address: str | None, allowed: int | None = None) -> Link:
         above = read_int(f"{folder}/../vendor", 16)
     if above == _EMULATED:
         return Link(folder, None)
-    # The card's own maximum says nothing without the slot's: many a good card sits in a narrow one.
+    # The card's own maximum says nothing without the slot's: many good cards sit in narrow slots.
     slot = read_int(f"{folder}/../max_link_width")
     card = read_int(f"{folder}/max_link_width") if slot else None
     limits = (allowed, card, slot if card or allowed else None)

@@ -1,10 +1,10 @@
-"""Telling that this process is short of something from a fault of what it was reading."""
+"""Telling a shortage in this process apart from a fault of the device that it was reading."""
 
 import contextlib
 import errno
 import os
 
-# A library that has failed for lack of descriptors has since closed the few that it did get.
+# Several must be free, because a library that ran out has since closed the few that it did get.
 _SPARE_DESCRIPTORS = 8
 
 

@@ -50,7 +50,7 @@ def read_int(path: _Path, base: int = 10) -> int | None:
 
 
 def is_there(path: _Path) -> bool:
-    """Raises OSError if it cannot tell, which `exists` would take for absence."""
+    """Whether a path exists. Unlike `exists`, this raises OSError if it cannot tell."""
     try:
         os.stat(path)
     except (FileNotFoundError, NotADirectoryError):

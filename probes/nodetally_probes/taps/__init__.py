@@ -1,7 +1,8 @@
 """The two places at which a probe meets its host: a vendor's library, and sysfs and procfs.
 
-A capture puts a tap on both, to write down what passes (`files`, `recorder`). A replay puts one in
-the library's place, which answers from those notes (`player`). A daemon has none, and pays nothing.
+A capture puts a tap on both, to write down what passes (`files`, `recorder`). A replay puts a tap
+in the library's place, which answers from those notes (`player`). A daemon taps nothing, and pays
+nothing.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ Sight = Literal["text", "hex", "link", "names", "present", "unreadable", "absent
 
 
 class Tap:
-    """This one lets everything pass."""
+    """The default tap, which lets everything pass."""
 
     # Whether there is no host, so that no library may be loaded.
     is_replay = False

@@ -19,7 +19,7 @@ class FileRecorder(Tap):
         self._tape, self._root = tape, os.path.join(root, "")
 
     def write(self, **entry: object) -> None:
-        """A full disk costs the tape an entry, and must not fail the probe."""
+        """Append an entry. A full disk loses the entry, and must not fail the probe."""
         line = json.dumps({"at": round(time.monotonic(), 6), **entry})
         with contextlib.suppress(OSError), self._tape.open("ab", buffering=0) as file:
             file.write(f"{line}\n".encode())

@@ -49,12 +49,12 @@ def plain(value: Any, name_of: Naming) -> Any:
 
 
 def is_output(argument: object) -> bool:
-    """Whether the library is to fill it in."""
+    """Whether the library is to fill the argument in."""
     return isinstance(argument, (_BY_REFERENCE, ctypes.Array, *_RECORDS))
 
 
 def question(argument: Any, name_of: Naming) -> Any:
-    """An argument as far as it tells one call from another. Of an output, only a size does."""
+    """What of an argument tells one call from another. For an output, that is only a size."""
     if not is_output(argument):
         return plain(argument, name_of)
     target = getattr(argument, "_obj", argument)
@@ -100,5 +100,5 @@ def _scalar(data: Any) -> Any:
 
 
 def _member(record: Any, name: str) -> Any:
-    """Past the binding's own getter, which raises for bytes that are no text."""
+    """A field, read without the binding's getter, which raises for bytes that are not text."""
     return getattr(type(record), name).__get__(record)

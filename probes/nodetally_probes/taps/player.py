@@ -7,14 +7,14 @@ from typing import Any
 
 from nodetally_probes.taps import Tap, plain
 
-# NVML's codes, which MetaX's library shares. With either, a call costs only its field.
+# NVML's codes, which MetaX's library shares. With either code, a probe loses only that one field.
 _NOT_SUPPORTED, _FUNCTION_NOT_FOUND = 3, 13
 
 Call = Mapping[str, Any]
 
 
 class Player(Tap):
-    """Gives each call the latest answer that it got. So a probe may ask in any order."""
+    """Gives each call its latest recorded answer, so that a probe may ask in any order."""
 
     is_replay = True
 
@@ -37,7 +37,7 @@ class Player(Tap):
         return name in self._names
 
     def call(self, name: str, error: type[Exception] | None, *arguments: Any) -> Any:
-        """What the library did. A call that was never made has no answer, and is no failure."""
+        """Repeat what the library did. A call that was not recorded counts as unsupported."""
         asked = [plain.question(argument, str) for argument in arguments]
         if _is_batch(asked):
             items = ([*asked[:-1], item] for item in asked[-1])

@@ -13,7 +13,7 @@ from nodetally_probes.taps.files import FileRecorder
 
 
 class Recorder(FileRecorder):
-    """A worker's tap. A call is noted before it is made too, as it may hang or crash."""
+    """A worker's tap. It also notes each call beforehand, since the call may hang or crash."""
 
     def __init__(self, folder: Path, root: Path, vendor: str) -> None:
         super().__init__(folder / f"{vendor}-{os.getpid()}", root)
@@ -40,7 +40,7 @@ class Recorder(FileRecorder):
         seconds = round(time.monotonic() - began, 6)
 
         def name_anew(address: int | None) -> str:
-            """An address differs from one process to the next, so a handle goes by its origin."""
+            """Name a handle by the call that made it, as its address differs by process."""
             origin = (part.get("handle") if isinstance(part, dict) else part for part in asked)
             self._handles[address] = "/".join(map(str, origin))
             return self._handles[address]

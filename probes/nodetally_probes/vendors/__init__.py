@@ -10,7 +10,8 @@ from importlib import import_module
 from nodetally_probes.api import Vendor
 from nodetally_probes.api.quirks import Quirks
 
-# In the order of the map. Each has a module of its name, with `_` for `-`, that holds `VENDOR`.
+# The vendors, in the map's order. Each has a module of its name, with `_` for `-`,
+# that holds `VENDOR`.
 BUILT_IN = (
     "nvidia",
     "metax",
@@ -61,7 +62,7 @@ def broken_plugins() -> Mapping[str, str]:
 
 
 def quirks_of(name: str) -> Quirks:
-    """A vendor's quirks; none for one that only a later release's daemon knows."""
+    """A vendor's quirks; the defaults for a plug-in, or a vendor of a later release."""
     return load_vendor(name).quirks if name in BUILT_IN else _NO_QUIRKS
 
 

@@ -28,7 +28,7 @@ from nodetally_probes.linux.sysfs import list_names, read_int, read_text
 _CORES_WHERE_PAIRED = 8
 # NEURON_IOCTL_DEVICE_BDF_EXT, and its argument: an index, then domain, bus, slot and function.
 _ASK_ADDRESS, _ADDRESS = 0x80084E6A, struct.Struct("=4xIIBB2x")
-# While a repair is pending, the driver moves the count to the second.
+# While a repair is pending, the driver moves the count from the first file to the second.
 _UNCORRECTED = ("mem_ecc_uncorrected", "mem_ecc_repairable_uncorrected", "sram_ecc_uncorrected")
 _ECC = Finding.ECC_UNCORRECTED
 
@@ -81,7 +81,10 @@ def _total(values: Sequence[int | None]) -> int | None:
 
 
 def _address_of(device_file: str) -> str | None:
-    """Sysfs does not link a chip to the bus, and large instances do not number them in order."""
+    """Ask the driver for a chip's PCI address.
+
+    Sysfs does not link a chip to the bus, and large instances do not number chips in bus order.
+    """
     try:
         # Opened for writing alone, the file attaches no process and only answers questions.
         with open(os.open(device_file, os.O_WRONLY | os.O_NONBLOCK), "wb", buffering=0) as file:
@@ -96,7 +99,7 @@ class _Chips:
         self._root = options.root
         self._addresses: dict[int, str | None] = {}
         self._class = f"{options.root}/sys/class/neuron_device"
-        # NEURON_LOGICAL_NC_CONFIG is each process's own, so the operator has to tell us.
+        # Each process sets NEURON_LOGICAL_NC_CONFIG for itself, so the operator has to tell us.
         self._pairing = int(options.settings.get("logical_nc_config", 2))
 
     def describe(self, cards: Sequence[Function]) -> dict[str, Identity]:
@@ -105,7 +108,7 @@ class _Chips:
             n: self._addresses.get(n) or _address_of(f"{self._root}/dev/neuron{n}") for n in numbers
         }
         told = {at: n for n, at in self._addresses.items() if at and at in addresses}
-        # Those that cannot be asked are taken to run in the order of the bus.
+        # Chips that cannot be asked for their address are assumed to be in bus order.
         guessed = zip(
             (address for address in addresses if address not in told),
             (n for n in numbers if self._addresses[n] is None),

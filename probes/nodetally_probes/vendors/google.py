@@ -112,7 +112,7 @@ class _Tpus:
         return replace(listing, labels=labels, resources=tuple(resources))
 
     def _sandbox_nodes(self) -> dict[str, Identity]:
-        """With no bus to check them against, `/dev/accelN` count only on the variable's word."""
+        """With no bus, the `/dev/accelN` files count only if TPU_ACCELERATOR_TYPE is set."""
         nodes = numbered_nodes(self._root, ["accel[0-9]*"]) if self._declared else {}
         owners = (None, VENDOR.pci_vendor)
         files = [

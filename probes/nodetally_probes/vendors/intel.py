@@ -29,7 +29,7 @@ _ERROR = rf"(?:xe|i915) {ADDRESS}: \[drm\] \*ERROR\* (?:Tile[0-9]: )?(?:GT[0-9]:
 _LOG_LINES = {
     rf"{_ERROR}CRITICAL: Xe has declared device \S+ as wedged": Signal("wedged"),
     rf"{_ERROR}Failed to reset chip": Signal("wedged"),
-    # i915 goes on to bind to such a card, so the line below must not cure this one.
+    # i915 goes on to bind to such a card, so this fault has a code that binding does not cure.
     rf"{_ERROR}Failed to initialize GPU, declaring it wedged": Signal("probe_failed"),
     drm_bound("(?:xe|i915)"): Signal(cures=("wedged", "pcie_fatal")),
 }
@@ -142,7 +142,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
             failed = Condition(Finding.UNAVAILABLE, "it is in survivability mode")
             return DeviceReport(identity, conditions=(failed,))
         readings = hwmon.read(folder) if options.sensors else {}
-        # The driver gives no power, so it is the mean since the last poll.
+        # The driver reports no power, so the mean since the last poll is derived from the energy.
         if (joules := readings.get("energy_joules")) is not None:
             now = time.monotonic()
             then, before = last_energy.get(card.address, (now, joules))

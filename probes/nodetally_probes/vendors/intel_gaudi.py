@@ -23,7 +23,7 @@ from nodetally_probes.linux.bus import BusProbe
 from nodetally_probes.linux.native import scaled
 from nodetally_probes.linux.sysfs import read_int, read_text
 
-# The second is routine after each job.
+# The status "in reset after device release" is routine after each job.
 _WORKING = ("operational", "in reset after device release")
 _UNREADABLE = "unreadable"
 

@@ -16,7 +16,7 @@ from nodetally_probes.linux.children import Child
 
 GROUP = "nodetally.probes"
 _IMPORT_SECONDS = 5
-# Both become parts of file names, labels and schedulers' settings.
+# A vendor's name and its resource become parts of file names, labels and schedulers' settings.
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _RESOURCE = re.compile(r"(?!(?i:cpu|memory)$)[A-Za-z][A-Za-z0-9_]*")
 _TUPLES = {
@@ -62,7 +62,8 @@ def _try_importing(entries: Sequence[EntryPoint]) -> dict[str, str]:
     """Import each plug-in in a throwaway process. Returns why some must not be imported here."""
     trials, dangers = {}, {}
     for name in {entry.name for entry in entries}:
-        # That we cannot start a process is no reason to lose a plug-in's devices.
+        # If no process can be started, the plug-in is imported untested, or its
+        # devices would be lost.
         with contextlib.suppress(OSError):
             command = [*launch.COMMAND, "--import", name]
             trials[name] = Child(command, launch.with_import_path(os.environ))
@@ -96,7 +97,8 @@ def _checked(name: str, vendor: object) -> Vendor:
     def type_of(product: str) -> str | None:
         try:
             found = vendor.type_of(product)
-        except Exception:  # It runs inside the merge, which serves every other vendor too.
+        # The plug-in's function runs inside the merge, which serves every other vendor too.
+        except Exception:
             return None
         return found if isinstance(found, str) else None
 

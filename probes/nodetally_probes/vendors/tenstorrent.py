@@ -41,7 +41,7 @@ VENDOR = Vendor(
 @contextmanager
 def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """There is no library to open."""
-    # Each card's last heartbeat, since when it has stood, and whether it has ever moved.
+    # Each card's last heartbeat, since when it has been unchanged, and whether it has ever changed.
     beats: dict[str, tuple[str | None, float, bool]] = {}
 
     def identity_of(number: int) -> Identity:

@@ -1,4 +1,4 @@
-"""The devices of an open probe: who is in each slot, and reading one without waking it."""
+"""The devices of an open probe: identifying each slot, and reading it without waking it."""
 
 from collections.abc import Callable
 
@@ -45,7 +45,7 @@ class Slots:
         self._slots: tuple[str, ...] = ()
         self._identities: dict[str, Identity] = {}
         self._may_sleep: dict[str, Identity] = {}
-        # Who was found by a request of its own, which spares the read that follows from asking.
+        # The results of `identify` requests, so that the read that follows need not ask again.
         self._identified: dict[str, Identity] = {}
         self._unheard: dict[str, str | None] = {}
 
@@ -88,7 +88,7 @@ class Slots:
             raise RenumberedError
 
     def _identify(self, slot: str) -> Identity:
-        """Find who is in a slot, and listen to its events."""
+        """Identify the device in a slot, and listen to its events."""
         identity, known = self._probe.identify(slot), self._identities.get(slot)
         if identity.contradicts(known):
             raise RenumberedError
@@ -102,7 +102,8 @@ class Slots:
     def _read(self, slot: str, wake: bool) -> DeviceReport:
         identity = self._identified.pop(slot, None)
         if self._recount is None:
-            # Sysfs names a device without waking it. A library cannot, so it reads each one once.
+            # Sysfs names a device without waking it. A library cannot, so it wakes and reads each
+            # device once before letting it sleep.
             identity = self._may_sleep[slot] = self._identify(slot)
         known = self._may_sleep.get(slot)
         if known and not wake and self._is_asleep(known):

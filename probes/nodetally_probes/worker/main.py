@@ -80,7 +80,8 @@ def _watch_for_stop() -> None:
     """Arrange to stop on SIGTERM or when the daemon hangs up, even from inside a hung call."""
 
     def on_sigterm(*_: object) -> None:
-        # Ends the input rather than raising, so that nothing can interrupt the library's shutdown.
+        # The handler ends the input rather than raising, so that nothing can interrupt the
+        # library's shutdown.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def on_hangup(pipe: int) -> None:

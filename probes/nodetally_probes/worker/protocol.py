@@ -50,7 +50,7 @@ class Request:
 
     action: Literal["list", "recount", "identify", "read"]
     slot: str | None = None
-    # Count the devices first, to be sure that the slot still means the same one.
+    # Count the devices first, to be sure that the slot still means the same device.
     recount: bool = False
     # Read the device even if it is asleep.
     wake: bool = False
@@ -74,7 +74,7 @@ class Listed:
 
 @dataclass(frozen=True)
 class Answered:
-    """A device's report. If the device has `failed`, the report only says who it is, and why."""
+    """A device's report. If the device has `failed`, it holds only the identity and the cause."""
 
     slot: str
     report: DeviceReport

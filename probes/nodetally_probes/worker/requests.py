@@ -10,7 +10,8 @@ from nodetally_probes.worker import protocol
 from nodetally_probes.worker.devices import RenumberedError, Slots
 from nodetally_probes.worker.threads import Threads
 
-# A request that runs alone announces its calls no more often, since each message wakes the daemon.
+# A request that runs alone announces its calls at most this often, since each
+# message wakes the daemon.
 _ANNOUNCE_SECONDS = 0.02
 
 
@@ -57,7 +58,7 @@ class Requests:
 
 
 def failure_of(error: BaseException) -> protocol.Failed:
-    """What an error that ends the worker comes to. Our own shortage is not the library's."""
+    """The message for an error that ends the worker. A shortage is not the library's fault."""
     try:
         require_spare_descriptors()
     except OSError as shortage:

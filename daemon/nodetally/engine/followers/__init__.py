@@ -1,1 +1,1 @@
-"""Jobs that follow the store and pass its news on. One that fails or is slow harms nothing."""
+"""Jobs that follow the store and pass its news on. A failed or slow job harms nothing else."""

@@ -1,4 +1,4 @@
-"""Telling the history of the time in which no daemon ran, and so nothing was seen."""
+"""Recording in the history the time in which no daemon ran, and so nothing was seen."""
 
 from datetime import datetime
 
@@ -8,14 +8,14 @@ from nodetally.state.claim import Claim
 from nodetally.system.threads import in_thread
 from nodetally.times import epoch_timestamp, spoken
 
-# A daemon that is killed seems to have been down for up to so much longer than it was.
+# The downtime of a daemon that is killed is overstated by up to one heartbeat.
 _HEARTBEAT_SECONDS = 60
-# A restart as quick as so many intervals hides no more than a slow poll would.
+# A restart within this many intervals is not recorded, as it hides no more than a slow poll would.
 _SHORT_INTERVALS = 2
 
 
 async def keep_time(claim: Claim, engine: Engine) -> None:
-    """Record how long the daemon was down, and then keep a heartbeat for the next one."""
+    """Record how long the daemon was down, and then keep a heartbeat for the next daemon."""
     await engine.store.first_node()
     ended, claim.last_alive, host = claim.last_alive, None, engine.host
     if ended and engine.history_ends:

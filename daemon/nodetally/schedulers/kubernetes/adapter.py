@@ -29,24 +29,25 @@ _log = logging.getLogger("nodetally")
 
 
 class Adapter:
-    """What it wrote stays when it ends, so that its restart changes nothing."""
+    """Keeps the Node object current. Its writes outlast it, so that a restart changes nothing."""
 
     def __init__(
         self, feed: Feed, cluster: Cluster, taint_key: str | None, dra: Publisher | None
     ) -> None:
-        """With no `taint_key` it taints nothing, and takes back a taint of an earlier run."""
+        """With no `taint_key`, the adapter adds no taint and removes that of an earlier run."""
         self._feed, self._cluster, self._taint_key, self._dra = feed, cluster, taint_key, dra
         self._goals, self._damper, self._intentions = Goals(), Damper(), Intentions()
         self._outbox = Outbox(cluster)
         self._taints, self._statuses = Rewrites(_LOOK_SECONDS), Rewrites(_LOOK_SECONDS)
-        # All that was last known, for a Node object that is made anew while nothing can be told.
+        # The last known goal, for a Node object that is recreated while the node's
+        # state is unknown.
         self._last_goal = Goal()
         # The Node object that we last brought up to date, and the causes in its condition.
         self._uid: str | None = None
         self._causes: frozenset[str] | None = None
 
     def run(self) -> None:
-        """Until a signal. Raises RefusedError."""
+        """Run until a signal arrives. Raises RefusedError."""
         self._cluster.watch_node(self._feed.wake)
         if self._dra:
             self._cluster.watch_slices(self._feed.wake)
@@ -61,7 +62,8 @@ class Adapter:
             except ClusterError as error:
                 if str(error) != trouble and not error.is_conflict:
                     _log.warning("the API server: %s; trying again", trouble := str(error))
-                # The watch tells when the Node is made, and it should get its taint at once.
+                # A missing Node causes no backoff: the watch reports its creation, and it should
+                # then get its taint at once.
                 if not error.is_not_found:
                     retries.failed(error.retry_after)
             self._feed.wait(min(retries.seconds_left() or _LOOK_SECONDS, _LOOK_SECONDS))
@@ -86,7 +88,10 @@ class Adapter:
         return goal
 
     def _taking_nothing_out(self, goal: Goal, node: Node) -> Goal:
-        """Only the condition tells of a fault. A taint stays as it is until the node is fine."""
+        """The goal while `enforce` is false, in which only the condition reports a fault.
+
+        An existing taint stays as it is until the node is fine.
+        """
         if self._taint_key:
             self._intentions.note("taint the node", node.why if goal.is_closed else None)
         else:
@@ -97,12 +102,14 @@ class Adapter:
 
     def _write(self, node: Node | None, goal: Goal) -> None:
         found, now = self._cluster.watched_node(), datetime.now(UTC)
-        # The watch may not have told of our own last write yet, so it only says whether to look.
+        # The watched copy may lack our own last write, so it only decides whether
+        # to fetch the Node.
         if found is None or self._differs(found, goal, now):
             found = self._cluster.node()
         if self._uid not in (None, found["metadata"]["uid"]):
             goal = self._last_goal
-        # The taint is first, as it holds pods back, and as the status would outdate its version.
+        # The taint is written first, because it holds pods back, and because a write of the status
+        # would outdate the resource version in the taint's patch.
         steps: tuple[Callable[[], None], ...] = (
             lambda: self._write_taint(found, goal, now),
             lambda: self._write_status(found, goal, now),

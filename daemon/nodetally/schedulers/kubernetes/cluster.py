@@ -34,16 +34,16 @@ class Cluster:
         self._nodes, self._slices = Mirror(), Mirror()
 
     def another(self) -> "Cluster":
-        """One for another thread, since a request that fails closes the connection."""
+        """A `Cluster` for another thread, since a request that fails closes the connection."""
         return Cluster(self.node_name, self.dry_run)
 
     def watch_node(self, changed: Callable[[], None]) -> None:
-        """From now on, keep a copy of the Node object, and call at each change of it."""
+        """From now on, keep a copy of the Node object, and call `changed` at each change."""
         watch = partial(self.another()._watch, Node, {"metadata.name": self.node_name})
         self._nodes.follow(watch, changed)
 
     def watch_slices(self, changed: Callable[[], None]) -> None:
-        """Likewise for the node's ResourceSlices. The kubelet deletes ours at times."""
+        """Keep a copy of the node's ResourceSlices, since the kubelet deletes ours at times."""
         watch = partial(self.another()._watch, ResourceSlice, {"spec.nodeName": self.node_name})
         self._slices.follow(watch, changed)
 
@@ -57,21 +57,21 @@ class Cluster:
             return client.get(Node, self.node_name).to_dict()
 
     def patch_status(self, patch: Json) -> None:
-        """Labels, annotations and status. Conditions are merged by their type."""
+        """Patch the labels, annotations and status. Conditions are merged by their type."""
         if self._is_for_real("patch status", patch):
             self._nodes.distrust()
             with self._asking() as client:
                 client.patch(Node.Status, self.node_name, patch, patch_type=PatchType.STRATEGIC)
 
     def patch_node(self, patch: Json) -> None:
-        """Any list in the patch replaces the node's."""
+        """Patch the Node object. A list in the patch replaces the Node's whole list."""
         if self._is_for_real("patch node", patch):
             self._nodes.distrust()
             with self._asking() as client:
                 client.patch(Node, self.node_name, patch, patch_type=PatchType.MERGE)
 
     def create_event(self, event: Json) -> None:
-        """Those of a node belong in the namespace `default`."""
+        """Create an Event in the namespace `default`, where a node's Events belong."""
         if self._is_for_real("create event", event):
             with self._asking() as client:
                 client.create(cast(Event, Event.from_dict(event)), namespace="default")
@@ -85,7 +85,7 @@ class Cluster:
             return [each.to_dict() for each in found]
 
     def write_slice(self, wanted: Json, old: Json | None) -> None:
-        """Create it, or replace `old` if that has not changed since it was read."""
+        """Create the slice, or replace `old` if that has not changed since it was read."""
         if old:
             wanted = wanted | {"metadata": old["metadata"] | wanted["metadata"]}
         if self._is_for_real("replace slice" if old else "create slice", wanted):
@@ -100,7 +100,7 @@ class Cluster:
             return client.get(ResourceClaim, name, namespace=namespace).to_dict()
 
     def _watch(self, kind: Any, fields: Json) -> Iterator[list[Json]]:
-        """The objects as they are, and again after each change, until that fails."""
+        """Yield the objects as they are, and again after each change, until the watch fails."""
         with self._asking() as client:
             listing = client.list(kind, fields=fields)
             found = {each.metadata.name: each.to_dict() for each in listing}
@@ -127,7 +127,7 @@ class Cluster:
         try:
             self._client = self._client or _connect()
             yield self._client
-        except Exception as error:  # The library passes on those of HTTP, TLS, YAML and files.
+        except Exception as error:  # The library lets HTTP, TLS, YAML and file errors through.
             failure = _failure(error)
             # A new connection would only add to a busy server's load.
             if self._client and not (failure.is_conflict or failure.is_overload):
@@ -154,6 +154,8 @@ def _connect() -> Client:
     try:
         config = KubeConfig.from_file(paths[0]) if paths else KubeConfig.from_service_account()
         return Client(config, field_manager="nodetally")
-    except Exception as error:  # As above. A parser's message may quote a line with a token.
+    # The library raises many kinds of error. Only the first line of the message is kept, because a
+    # parser's message may quote a line with a token.
+    except Exception as error:
         cause = str(error).partition("\n")[0]
         raise RefusedError(f"{source} cannot be used: {type(error).__name__}: {cause}") from None

@@ -1,4 +1,4 @@
-"""Damping a GPU or a site check that keeps failing, which would else be a write at each turn."""
+"""Damping a GPU or site check that keeps failing, so that not every flap causes a write."""
 
 import logging
 
@@ -6,14 +6,14 @@ from nodetally.api import Health, Node, Verdict
 from nodetally.flaps import Flaps
 
 _WINDOW_SECONDS = 3600
-# For how long a thing must work before that is told, by its number of faults within the window.
+# How long a recovery must last before it is reported, by the number of faults within the window.
 _HOLD_SECONDS = (0, 0, 0, 10, 20, 40, 80, 160, 300)
 _THE_NODE = "the node"
 _log = logging.getLogger("nodetally")
 
 
 class Damper:
-    """Passes bad news on at once, and holds back the good news of what keeps failing."""
+    """Passes a failure on at once, and delays the recovery of whatever keeps failing."""
 
     def __init__(self) -> None:
         self._flaps: dict[str, Flaps] = {}
@@ -21,7 +21,7 @@ class Damper:
         self._waiting: set[str] = set()
 
     def next(self, node: Node, now: float) -> Node:
-        """The node; or the last one that was told, while a recovery is too young to be believed."""
+        """The node; or the node as last passed on, while a recovery is too recent to trust."""
         self._count(node, now)
         told, out = self._told or node, _out(node)
         waiting = {name for name in _out(told) - out if self._is_unsteady(name, now)}

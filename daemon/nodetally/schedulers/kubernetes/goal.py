@@ -17,23 +17,23 @@ _FINE = NodeCondition("False", "AcceleratorsHealthy", "No accelerator has a know
 
 
 class Goal(NamedTuple):
-    """A part that is None cannot be told, and stays as it is."""
+    """What the Node should say. A part that is None is unknown, and is left as it is."""
 
     node: Node | None = None
     condition: NodeCondition | None = None
     is_closed: bool | None = None
-    # What the condition is about, without the words. A change of these is worth an Event.
+    # What the condition is about, without its wording. A change of the causes is worth an Event.
     causes: frozenset[str] = frozenset()
 
     def completed_by(self, earlier: "Goal") -> "Goal":
-        """With what cannot be told now taken from an earlier goal."""
+        """This goal, with its unknown parts taken from an earlier goal."""
         told = self if self.condition else earlier
         is_closed = earlier.is_closed if self.is_closed is None else self.is_closed
         return Goal(self.node or earlier.node, told.condition, is_closed, told.causes)
 
 
 class Goals:
-    """Remembers what was last known, and since when nothing is."""
+    """Remembers the last known node, and since when the node's state has been unknown."""
 
     def __init__(self) -> None:
         self._known: Node | None = None
@@ -85,7 +85,7 @@ def _lacks_driver(probe: ProbeStatus, node: Node) -> bool:
 
 
 def _during_probation(device: Device) -> Device:
-    """A device whose driver has just come back keeps a taint that is there, and earns none."""
+    """Make a device `unknown` if its driver has just come back, so the taint stays as it is."""
     is_returning = device.has_reason("recovering") and not device.own_fault
     is_all = not any(reason.code in _ALSO_CLOSING for reason in device.reasons)
     return replace(device, verdict=Verdict.UNKNOWN) if is_returning and is_all else device
@@ -95,7 +95,7 @@ def _causes(node: Node) -> frozenset[str]:
     out = (device for device in node.devices if device.in_capacity and device.verdict.is_out)
     return frozenset(
         (
-            # A device's reason is left out, since one that flaps has another at each turn.
+            # A device's reason is left out, since a flapping device has another reason each time.
             *(f"{device.id} {device.verdict} {device.own_fault}" for device in out),
             *(f"{reason.subject} {reason.code}" for reason in node.reasons[:1]),
             *(f"{cordon.device} {cordon.reason}" for cordon in node.cordons),

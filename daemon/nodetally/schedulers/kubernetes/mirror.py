@@ -23,11 +23,11 @@ class Mirror:
     def follow(
         self, watch: Callable[[], Iterator[list[Json]]], changed: Callable[[], None]
     ) -> None:
-        """Keep the copy from now on, on a thread, and call at each change of it."""
+        """Keep the copy current from now on, on a thread, and call `changed` at each change."""
         threading.Thread(target=self._follow, args=(watch, changed), daemon=True).start()
 
     def distrust(self) -> None:
-        """Call before a write. A watch that has died in silence then never tells of that write."""
+        """Drop the copy before a write. A watch that has silently died would never report it."""
         self.objects = None
 
     def _follow(
@@ -41,7 +41,7 @@ class Mirror:
                     changed()
             except ClusterError as error:
                 self.objects = None
-                # The reader meets any other error too, and tells of it.
+                # Other errors are not logged here, because the reader meets and logs them too.
                 if error.status == HTTPStatus.FORBIDDEN and not has_warned:
                     _log.warning("asking every few seconds, since we may not watch: %s", error)
                     has_warned = True

@@ -1,4 +1,4 @@
-"""The Events that are still to be sent. One that fails holds up no other, and no other write."""
+"""The Events that are still to be sent. A failed Event delays no other Event and no other write."""
 
 import logging
 from collections import deque
@@ -15,11 +15,11 @@ _log = logging.getLogger("nodetally")
 
 
 class Outbox:
-    """When it is full, the oldest Event gives way. Each of them is in the log as well."""
+    """A queue that drops its oldest Event when it is full. Every Event is in the log as well."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        # Each with the number of its failed tries.
+        # Each Event with the number of its failed tries.
         self._unsent: deque[tuple[Json, int]] = deque(maxlen=_MOST_EVENTS)
         self._retries = Retries(_LONGEST_REST_SECONDS)
 
@@ -28,7 +28,7 @@ class Outbox:
         self._unsent.append((event, 0))
 
     def send(self) -> None:
-        """Try each Event once, unless the server is slow or has asked for a rest from them."""
+        """Try each Event once, unless the server is away or has asked us to back off."""
         for _ in range(0 if self._retries.seconds_left() else len(self._unsent)):
             event, tries = self._unsent.popleft()
             try:

@@ -1,4 +1,4 @@
-"""From what a Node object holds and what it should, to the least that must be written.
+"""The smallest patches that make a Node object hold what it should.
 
 Annotations on the node record what is ours, so that nothing else is ever changed or removed.
 """
@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 
 class NodeCondition(NamedTuple):
-    """As Kubernetes names the parts. The condition names a problem, so `True` is bad."""
+    """A condition, with Kubernetes's field names. Ours names a problem, so `True` is bad."""
 
     status: str
     reason: str
@@ -30,13 +30,13 @@ class NodeCondition(NamedTuple):
 
 
 def current_condition(found: Json) -> Json:
-    """Ours among a node's conditions; empty if it has none."""
+    """Our condition on the Node; empty if the Node does not have it."""
     conditions = found.get("status", {}).get("conditions", ())
     return next((condition for condition in conditions if condition["type"] == CONDITION), {})
 
 
 def current_resources(found: Json) -> dict[str, str]:
-    """Ours among a node's extended resources."""
+    """The extended resources that we have put on the Node."""
     present = found.get("status", {}).get("capacity", {})
     return {name: present.get(name, "0") for name in _recorded(found, _OUR_RESOURCES)}
 
@@ -86,7 +86,7 @@ def status_patch(
 
 
 def taint_patch(found: Json, wanted: bool, key: str = TAINT_KEY) -> Json:
-    """A merge patch; empty if all is as it should be. A taint of ours under another key goes."""
+    """A merge patch; empty if nothing must change. Our taint under any other key is removed."""
     taints, ours = found.get("spec", {}).get("taints", []), _recorded(found, _OUR_TAINT)
     present = {taint["key"] for taint in taints if taint["effect"] == _EFFECT}
     must_add = wanted and key not in present
@@ -95,7 +95,8 @@ def taint_patch(found: Json, wanted: bool, key: str = TAINT_KEY) -> Json:
         return {}
     kept = [taint for taint in taints if taint["effect"] != _EFFECT or taint["key"] not in outdated]
     added = [{"key": key, "effect": _EFFECT}] if must_add else []
-    # The list can only be replaced whole. The version makes that fail if it has changed.
+    # The list of taints can only be replaced whole. `resourceVersion` makes the patch fail if the
+    # Node has changed meanwhile.
     metadata = {
         "resourceVersion": found["metadata"]["resourceVersion"],
         "annotations": {_OUR_TAINT: key if must_add else None},

@@ -1,4 +1,4 @@
-"""When to ask the API server again. Every node meets its troubles at once, so no two wait alike."""
+"""When to ask the API server again. Waits are random, or all nodes would retry together."""
 
 import random
 import time
@@ -19,11 +19,11 @@ class Retries:
         self._seconds = min(2 * self._seconds, self._longest)
 
     def succeeded(self) -> None:
-        """The next failure is a first one again."""
+        """Reset the wait, so that the next failure counts as the first."""
         self._seconds = _FIRST_SECONDS
 
     def seconds_left(self) -> float:
-        """Until the next request may be made."""
+        """The time until the next request may be made."""
         return max(self._due_at - time.monotonic(), 0)
 
 
@@ -35,16 +35,16 @@ class Rewrites:
         self._written: object = None
 
     def forget_unless(self, wanted: object) -> None:
-        """A goal that was met with no write of ours makes the next write a first one."""
+        """Forget the last write if the goal has changed since, so that the next is no repeat."""
         if wanted != self._written:
             self._written = None
 
     def must_wait(self, wanted: object) -> bool:
-        """Something new never waits."""
+        """Whether this write is a repeat that is not due yet. New content never waits."""
         return wanted == self._written and self._retries.seconds_left() > 0
 
     def wrote(self, wanted: object) -> bool:
-        """Returns whether it was a repeat. Each of those puts the next one off for longer."""
+        """Note a write, and return whether it was a repeat. Each repeat delays the next more."""
         if is_repeat := wanted == self._written:
             self._retries.failed(0)
         else:

@@ -25,7 +25,7 @@ except ImportError:
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-# Flags with a value that only a head takes, or that name a port which it then holds.
+# Flags with a value that only a head takes, or that name a port which the head then holds.
 _OF_HEAD = (
     "--address",
     "--autoscaling-config",
@@ -68,7 +68,7 @@ def start_command(
 
 
 def execute(command: list[str], node: ray.RayNode) -> NoReturn:
-    """Become the command, under the node's variables. Raises RefusedError."""
+    """Replace this process with the command, under the node's variables. Raises RefusedError."""
     try:
         os.execve(command[0], command, environment(node))
     except OSError as error:
@@ -76,7 +76,7 @@ def execute(command: list[str], node: ray.RayNode) -> NoReturn:
 
 
 def environment(node: ray.RayNode) -> dict[str, str]:
-    """Our variables, with those that show Ray the node's devices."""
+    """This process's environment, with the variables that show Ray the node's devices."""
     return {name: v for name, v in os.environ.items() if name not in node.unset} | node.env
 
 

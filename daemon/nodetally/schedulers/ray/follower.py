@@ -18,7 +18,7 @@ from nodetally.verdicts import judge_node_itself
 from nodetally_probes.vendors import all_vendors
 
 _TICK_SECONDS = 0.25
-# Each request to Ray is a process that runs for most of a second, so later ones are rarer.
+# Each request to Ray is a process that runs for most of a second, so the requests get rarer.
 _FIRST_REQUEST_SECONDS, _LAST_REQUEST_SECONDS = 2, 30
 _LONGEST_RETRY_SECONDS = 60
 _USAGE_STATUS = 2
@@ -29,10 +29,10 @@ _log = logging.getLogger("nodetally")
 class _Running:
     launcher: Launcher
     plan: RayNode
-    # Why it drains, and when its tasks are ended.
+    # Why the node drains, and when its tasks are ended.
     leaving: str = ""
     deadline: float = math.inf
-    # When it was first asked to leave, or to leave once idle.
+    # When the node was first asked to leave, or to leave once idle.
     asked_at: float = math.inf
 
     def request_every(self, now: float) -> float:
@@ -51,7 +51,7 @@ class Follower:
         arguments: list[str],
         drain_seconds: float,
     ) -> None:
-        """`ray` is the user's command, and `arguments` are theirs for it. Raises RefusedError."""
+        """`ray` is the user's command, and `arguments` are passed to it. Raises RefusedError."""
         self._feed, self._ray, self._drain_seconds = feed, ray, drain_seconds
         self._intentions = Intentions()
         theirs = RayNode()
@@ -64,7 +64,7 @@ class Follower:
         self._said = ""
 
     def run(self) -> None:
-        """Until a signal, and then until the node has drained. Raises RefusedError."""
+        """Run until a signal arrives, and then until the node has drained. Raises RefusedError."""
         try:
             while self._running or not self._feed.is_stopping:
                 node, now = self._feed.node(), time.monotonic()
@@ -84,7 +84,7 @@ class Follower:
         _log.info("stopped")
 
     def _keep_head(self, now: float) -> None:
-        """It has no devices and runs no tasks, so no fault is a reason to touch it."""
+        """Keep the head running. It has no devices and runs no tasks, so no fault affects it."""
         if self._head and self._head.has_ended:
             head, self._head = self._head, None
             self._after_failure("the head", head, now)
@@ -151,7 +151,7 @@ class Follower:
                 self._say(f"draining, with no time limit: {cause.why}")
         self._keep_time_limit(running, cause, now)
         if running.leaving:
-            # For an older Ray, and for a node that had not yet registered when it was signalled.
+            # The signal is not enough for an older Ray, or for a node that had not yet registered.
             every = running.request_every(now)
             launcher.request_drain("PREEMPTION", running.leaving, every, running.deadline)
         elif node and cause.verdict is Verdict.FINE and self._is_outdated(running.plan, node, now):
@@ -162,7 +162,7 @@ class Follower:
             running.asked_at = math.inf
 
     def _is_outdated(self, running: RayNode, node: Node, now: float) -> bool:
-        """Other devices alone, as under a limit, are no reason for a restart."""
+        """Whether the resources or labels have changed. A mere swap of devices does not count."""
         plan = self._plan(as_enforced(node), now)
         return bool(plan and (plan.resources, plan.labels) != (running.resources, running.labels))
 

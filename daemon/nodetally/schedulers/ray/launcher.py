@@ -18,11 +18,12 @@ from nodetally_probes.linux.children import KILL_WAIT_SECONDS, Child
 from nodetally_probes.linux.sysfs import list_names, read_text
 
 # A Ray that knows this variable drains its node at SIGTERM, and kills the tasks after so many
-# seconds. It is read once, and one drain has a limit while another has none. So Ray's own limit is
-# a year, and ours is kept here.
+# seconds. Ray reads it only once, but some drains have a time limit and others have none. So Ray's
+# limit is set to a year, and `Follower` enforces the real one.
 _DRAIN_VARIABLE = "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"
 _YEAR_SECONDS = 365 * 86400
-# A task's child that has left the session still inherits this, with a value for each launcher.
+# This variable marks each launcher's processes. A task's child inherits it even
+# after leaving the session.
 _MARK_VARIABLE = "STARTED_BY_NODETALLY"
 _EXIT_SECONDS = 5
 _REQUEST_SECONDS = 30
@@ -34,24 +35,24 @@ class Raylet(NamedTuple):
     """The process that is the Ray node."""
 
     pid: int
-    # Ray's launcher. Where `ray` is a script that does not exec, it is not our own child.
+    # The pid of Ray's launcher. If `ray` is a script that does not exec, that is not our child.
     parent: int
     words: list[str]
 
     def flag(self, name: str) -> str:
-        """The value of one of its arguments."""
+        """The value of one of the raylet's arguments."""
         return next((w.partition("=")[2] for w in self.words if w.startswith(f"--{name}=")), "")
 
     @property
     def drains_at_sigterm(self) -> bool:
-        """Whether its launcher does. The raylet lies in `ray/core/src/ray/raylet/`."""
+        """Whether this Ray drains at SIGTERM. The raylet lies in `ray/core/src/ray/raylet/`."""
         package = Path(self.words[0], "../../../../..")
         constants = os.path.normpath(package / "_private/ray_constants.py")
         return _DRAIN_VARIABLE in (read_text(constants) or "")
 
 
 class Launcher:
-    """It has a session of its own, by which its processes are found, and no terminal's signals."""
+    """Runs Ray in a session of its own, which marks its processes and blocks terminal signals."""
 
     def __init__(self, ray: str, command: list[str], env: Mapping[str, str], is_head: bool) -> None:
         """`ray` is the user's command. Raises RefusedError."""
@@ -59,20 +60,20 @@ class Launcher:
         self._raylet: Raylet | None = None
         self._request: Child | None = None
         self._requested_at, self._complaint = -math.inf, ""
-        # An old Ray does not know that flag.
+        # An old Ray does not know the flag for a deadline.
         self._takes_deadline = True
         self.started_at = time.monotonic()
         drain_seconds = 0 if is_head else _YEAR_SECONDS
         try:
             variables = {**env, _DRAIN_VARIABLE: str(drain_seconds), _MARK_VARIABLE: self._mark}
-            # What Ray prints is for our user.
+            # Ray's output goes straight to the user.
             self._process = Child([*command, "--block"], variables, stdout=None, stderr=None)
         except OSError as error:
             raise RefusedError(f"{command[0]} cannot be run: {error.strerror}") from None
 
     @property
     def raylet(self) -> Raylet | None:
-        """None until Ray has started one."""
+        """The raylet; None until Ray has started it."""
         for pid, parent in self._members() if self._raylet is None else ():
             words = (read_text(f"/proc/{pid}/cmdline") or "").split("\0")
             if words[0].endswith("/raylet"):
@@ -89,7 +90,7 @@ class Launcher:
         return self._process.has_exited or bool(has_left)
 
     def signal_drain(self) -> None:
-        """Begin a drain at once, where this Ray can. An older one would kill its tasks."""
+        """Begin a drain at once, if this Ray can. An older Ray would kill its tasks instead."""
         if (raylet := self.raylet) is None or raylet.drains_at_sigterm:
             self._terminate()
 
@@ -102,7 +103,7 @@ class Launcher:
     ) -> None:
         """Ask the cluster in the background, unless it was asked within `every` seconds.
 
-        Ray refuses the second kind while the node is busy. Only the node's end shows a success.
+        Ray refuses `IDLE_TERMINATION` while the node is busy. Only the node's end shows a success.
         """
         now, raylet = time.monotonic(), self.raylet
         if self._request and (
@@ -120,7 +121,8 @@ class Launcher:
         }
         if kind == "PREEMPTION" and self._takes_deadline:
             # Ray Train restarts its run at the earliest deadline that it has ever been told, and
-            # takes none for two minutes. So it hears of a limit only when that is about to strike.
+            # reads no deadline as two minutes. So Ray is told the real deadline only when it is
+            # near.
             is_near = deadline - now <= _NOTICE_SECONDS
             flags[_DEADLINE_FLAG] = str(
                 max(math.ceil(deadline - now), 0) if is_near else _YEAR_SECONDS
@@ -149,7 +151,7 @@ class Launcher:
             self._complain("it gives no answer" if status is None else last_line)
 
     def _end_request(self, request: Child) -> str:
-        """Returns what it has printed."""
+        """Kill the request's process, and return what it has printed."""
         assert request.stdout
         request.kill()
         request.wait(KILL_WAIT_SECONDS)
@@ -166,7 +168,7 @@ class Launcher:
     def end(self) -> int | None:
         """End every process, tasks included. Returns the launcher's exit status."""
         self.cancel_request()
-        # A raylet that ends in order tells the cluster, which else waits for a timeout.
+        # A raylet that exits cleanly tells the cluster, which would otherwise wait for a timeout.
         if (raylet := self.raylet) and self._member(raylet.pid):
             _send(raylet.pid, signal.SIGTERM)
             _wait(lambda: not self._member(raylet.pid))

@@ -10,8 +10,8 @@ from nodetally.flaps import Flaps
 from nodetally.outputs.ray import RayNode
 from nodetally.verdicts import judge_node_itself
 
-# For how long a device must be good before it joins again, after its first fault, its second, and
-# so on. Its faults are forgotten once it has been good for twice the last of these.
+# How long a device must be good before it joins again, after its first fault, its second, and so
+# on. Its faults are forgotten once it has been good for twice the longest of these times.
 _HOLD_SECONDS = (0, 30, 120, 600, 3600, 6 * 3600)
 
 
@@ -76,7 +76,7 @@ class Planner:
         devices = tuple(self._held_back(device, now) for device in node.devices)
         # The devices of a failed driver are known to be out, so another vendor's may join.
         probes = tuple(probe for probe in node.probes if not probe.has_failed)
-        # The user's count of devices acts as a limit, so the rest are not the Ray node's concern.
+        # The user's count of devices acts as a limit, so faults of the spare devices do not matter.
         counts, allocatable = self._their_counts(node), node.resources.allocatable
         limited = {name: min(most, counts.get(name, most)) for name, most in allocatable.items()}
         resources = replace(node.resources, allocatable=limited)
@@ -88,7 +88,7 @@ class Planner:
                 raise
             # The type that was asked for may be that of a card which cannot give its name.
             raise CannotTellError(f"waiting for a driver or a card to work: {error}") from None
-        # The user's other totals win.
+        # For every resource but the counts of devices, the user's own amount wins.
         plan.resources |= {k: v for k, v in self._theirs.resources.items() if k not in counts}
         plan.labels |= self._theirs.labels
         return plan

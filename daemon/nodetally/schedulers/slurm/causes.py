@@ -9,24 +9,24 @@ from nodetally.verdicts import failed_probes, gaps, gravest_first, is_hidden
 
 
 def is_barred(device: Device) -> bool:
-    """Whether it must get no job. One that is only hidden from the daemon may."""
+    """Whether a device must get no job. A hold such as a mask's alone does not bar it."""
     is_out = device.in_capacity and device.verdict.is_out and not is_hidden(device)
     return is_out or device.has_reason("excluded")
 
 
 def barred(node: Node, gres: Gres) -> list[Device]:
-    """The gravest comes first. An excluded card counts only while Slurm could hand it out."""
+    """The barred devices, gravest first. An excluded card counts only if Slurm lists it."""
     devices = (d for d in node.devices if d.in_capacity or d in gres.devices)
     return gravest_first(filter(is_barred, devices))
 
 
 def why_out(node: Node, gres: Gres) -> str:
-    """Empty if nothing is out."""
+    """Why the node or some of its devices must get no job; empty if nothing is out."""
     return listed([*_of_node(node)] or [*map(of_device, barred(node, gres))])
 
 
 def is_of_single_gpus(node: Node, gres: Gres) -> bool:
-    """Whether each cause is one GPU's own, so that the others could work on."""
+    """Whether each cause is one GPU's own, so that the other GPUs could keep working."""
     return not any(_of_node(node)) and all(
         device.resource == "GPU"
         and (device.own_fault or device.verdict is Verdict.HELD or device.has_reason("excluded"))
@@ -35,7 +35,7 @@ def is_of_single_gpus(node: Node, gres: Gres) -> bool:
 
 
 def doubts(node: Node) -> list[str]:
-    """What cannot be told now. No drain is lifted while there is any."""
+    """What is unknown now. No drain is lifted while anything is."""
     unknown = (d for d in node.devices if d.in_capacity and d.verdict is Verdict.UNKNOWN)
     return gaps(node) or [f"{device.id} is unknown" for device in unknown]
 
@@ -51,7 +51,7 @@ def of_device(device: Device) -> str:
 
 
 def of_unclean(devices: Iterable[Device], last_job: Workload | None) -> str:
-    """`last_job` has just had these devices, and is named for what has no known owner."""
+    """What is left on these devices. `last_job` is blamed where no owner is known."""
     causes = []
     for device in devices:
         known = [Workload.of(p) for p in device.processes or () if p.user or p.workload]

@@ -10,7 +10,7 @@ from nodetally.api import RefusedError
 from nodetally.system.files import replace_file
 from nodetally_probes.linux.sysfs import read_text
 
-# The first is where a node without files of its own keeps those that it was sent.
+# The first folder is where a configless node keeps the files that the controller has sent.
 _FOLDERS = ("/run/slurm/conf", "/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc")
 _MOST_INCLUDES = 5
 _EXPORTED = {"nodename", "name", "type", "file", "multiplefiles", "flags", "count"}
@@ -21,7 +21,7 @@ _PAIR = re.compile(r"""([\w.]+)\s*=\s*(?:"([^"]*)"|(\S+))""")
 
 
 def of_slurmd() -> str | None:
-    """The slurm.conf that the slurmd above us was started with. A health check is not told."""
+    """The slurm.conf of the slurmd that started us. Slurm does not pass it to a health check."""
     pid = str(os.getppid())
     for _ in range(_MOST_ANCESTORS):
         name, _, rest = (read_text(f"/proc/{pid}/stat") or "").rpartition(") ")

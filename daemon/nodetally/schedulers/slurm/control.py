@@ -13,7 +13,7 @@ from nodetally.schedulers.slurm.conf import expand
 _FOLDERS = ("/usr/local/bin", "/usr/bin", "/opt/slurm/bin", "/opt/slurm/current/bin")
 # Slurm gives a health check 60 s in all.
 _TIMEOUT_SECONDS = 12
-# The words of sinfo that hide no flag which matters to us, but for DOWN behind a drain.
+# The states for which sinfo's one word hides no flag that matters, except DOWN behind a drain.
 _OPEN, _DRAINED = ("idle", "mixed", "allocated", "completing", "planned"), ("drained", "draining")
 
 
@@ -39,11 +39,11 @@ def node_state(name: str) -> NodeState:
 
 
 def whole_node_state(name: str) -> NodeState:
-    """With every flag."""
+    """The node's state with every flag, from scontrol."""
     text = run("scontrol", "show", "node", name)
     if not (state := re.search(r"^\s+State=(\S+)", text, re.MULTILINE)):
         raise CannotTellError(f"scontrol does not know the node {name}")
-    # Who set it, and when, follows in brackets. A reason of several lines goes on below.
+    # Who set the reason, and when, follows it in brackets. Only its first line is read.
     reason = re.search(r"^\s+Reason=(.*?)(?: \[[^\[\]]*@[^\[\]]*\])?$", text, re.MULTILINE)
     flags = frozenset(re.findall(r"[A-Z_]+", state[1]))
     next_state = re.search(r"^\s+NextState=(\S+)", text, re.MULTILINE)
@@ -56,7 +56,7 @@ def update_node(name: str, **values: str) -> None:
 
 
 def squeue(format: str, *filters: str) -> list[list[str]]:
-    """The fields of each job, which `format` parts with bars."""
+    """The fields of each job. `format` must separate them with `|`."""
     return [line.split("|") for line in run("squeue", "-h", "-o", format, *filters).splitlines()]
 
 

@@ -1,4 +1,4 @@
-"""Our drain of the node. A record of what we wrote tells it from anyone else's."""
+"""Our drain of the node. A record of the reason we wrote distinguishes it from other drains."""
 
 import logging
 import re
@@ -9,13 +9,13 @@ from nodetally.schedulers.slurm.record import RecordKeeper
 
 # Our name comes last, because `sinfo -R` shows only twenty characters.
 _SIGNATURE = " (nodetally)"
-# Earlier releases put it first.
+# Earlier releases put our name first in the reason.
 _WORDING = re.compile(rf"nodetally: (?:FAIL|PAUSED).*|.*{re.escape(_SIGNATURE)}")
-# Slurm adds its own reason to an existing one after this.
+# Slurm appends its own reason to an existing reason with this separator.
 _JOINT = " : "
 _LONGEST_REASON = 400
 _LEFT_DOWN = "set down by Slurm while nodetally had it drained"
-# With one of these and no drain, Slurm may put the node back into service by itself.
+# With one of these reasons and no drain, Slurm may put the node back into service by itself.
 _SLURMS_OWN = re.compile(
     "Not responding|Node unexpectedly rebooted|NO NETWORK ADDRESS FOUND|ResumeTimeout reached"
     f"|[Rr]eboot (?:ASAP|requested|issued|complete|timed out)|{_LEFT_DOWN}"
@@ -33,10 +33,10 @@ class Drain:
         self.look()
 
     def look(self) -> None:
-        """Ask the controller."""
+        """Fetch the node's state from the controller."""
         self._flags, self._reason, self._next_state = control.node_state(self._name)
         if self._recorder.is_new:
-            # With no record, as after an upgrade, the wording must do.
+            # With no record, as after an upgrade, only the wording shows that a drain is ours.
             is_worded = _WORDING.fullmatch(self._reason) and _JOINT not in self._reason
             self._recorder.update(reasons=(self._reason,) if is_worded else ())
             self._recorder.is_new = False
@@ -50,7 +50,7 @@ class Drain:
 
     @property
     def is_ours(self) -> bool:
-        """Whether we have, and nobody has changed the reason since."""
+        """Whether we have drained the node, and nobody has changed the reason since."""
         return self.is_drained and self._reason in self._recorder.record.reasons
 
     @property
@@ -73,8 +73,8 @@ class Drain:
         )
         if unclean:
             self._recorder.show_unclean(why)
-        # As a reboot with a next state ends, Slurm drops any DRAIN, but not FAIL. Each of the two
-        # replaces the other, so the first check after the reboot makes it a drain.
+        # When a reboot with a next state ends, Slurm drops DRAIN but keeps FAIL. Setting either
+        # flag clears the other, so the first check after the reboot turns FAIL into DRAIN.
         state = "FAIL" if "REBOOT_ISSUED" in self._flags else "DRAIN"
         if reason != self._reason or state not in self._flags or not was_ours:
             control.update_node(self._name, State=state, Reason=reason)
@@ -82,7 +82,7 @@ class Drain:
             _log.warning("drained %s: %s", self._name, why)
 
     def lift(self, why: str) -> None:
-        """Undo our drain, and no more: whether a node that is down returns is Slurm's to say."""
+        """Undo only our drain. Slurm decides whether a node that is down returns to service."""
         if self.is_ours:
             self._flags, self._reason, self._next_state = control.whole_node_state(self._name)
         # `reboot ASAP` relies on a drain that it finds in place.

@@ -1,7 +1,7 @@
 """Which device each of Slurm's GPU numbers stands for.
 
-A number is a place in Slurm's own list of GPUs. That is in the order of the device files; or in
-that of the bus, where Slurm asks a vendor's library.
+A number is a place in Slurm's own list of GPUs. That list is in the order of the device files, or
+in bus order if Slurm asks a vendor's library.
 """
 
 import os
@@ -20,10 +20,10 @@ _IN_FILE_ORDER = ("off", "nvidia")
 class Gres(NamedTuple):
     """Slurm's GPUs on this node."""
 
-    # By number; None for one that we do not know.
+    # The GPUs by Slurm's number; None for a GPU that we cannot identify.
     row: list[Device | None]
-    # Those that it may list too, under a number that we do not know. A card that was dead from the
-    # start, for one, has no file to be known by.
+    # GPUs that Slurm may list too, under a number that we do not know. For example, a card that was
+    # dead from the start has no device file to identify it by.
     nameless: list[Device]
 
     def of_job(self, environ: Mapping[str, str]) -> list[Device]:
@@ -40,7 +40,7 @@ class Gres(NamedTuple):
 
     @property
     def devices(self) -> list[Device]:
-        """All that Slurm could give to a job."""
+        """Every GPU that Slurm could give to a job."""
         return [*filter(None, self.row), *self.nameless]
 
 
@@ -50,10 +50,10 @@ def job_numbers(environ: Mapping[str, str]) -> list[int]:
 
 
 def read_gres(node: Node, name: str, environ: Mapping[str, str]) -> Gres:
-    """`name` is Slurm's for the node, and `environ` the hook's."""
+    """`name` is Slurm's name for the node, and `environ` is the hook's environment."""
     gpus = [d for d in node.devices if d.resource == "GPU" and not d.has_reason("partitioned")]
     lines = gres_lines(name, environ)
-    # The node's own setting outranks the one for all nodes, wherever it stands.
+    # The node's own AutoDetect outranks the AutoDetect for all nodes, wherever its line stands.
     detecting = sorted((x for x in lines if "autodetect" in x), key=lambda line: "nodename" in line)
     detector = detecting[-1]["autodetect"].lower() if detecting else "off"
     entries = [
@@ -103,7 +103,7 @@ def _names(gpu: Device) -> list[str]:
 
 
 def _owner(gpus: list[Device], names: list[str]) -> Device | None:
-    """A card that was pulled is remembered with its file, which another may have got since."""
+    """The GPU that has these files. A present card wins over a missing card that once had them."""
     owners = (g for g in gpus if g.device_files and set(_names(g)) <= set(names))
     return min(
         owners, key=lambda gpu: (gpu.has_reason("missing"), not gpu.in_capacity), default=None

@@ -21,7 +21,7 @@ from nodetally_probes.linux.sysfs import read_text
 
 # At boot, slurmd runs the health check before the node takes jobs, so a short wait pays.
 _START_SECONDS = 15
-# Each try at a hold submits jobs, so after a failure the next one is put off.
+# Each try at a hold submits jobs, so after a failure the next try is delayed.
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 5, 300
 _log = logging.getLogger("nodetally")
 
@@ -32,7 +32,8 @@ def check_health(daemon: Asker, name: str, environ: Mapping[str, str]) -> None:
     _wait_for_start(daemon)
     with record.opened(name, settings) as recorder:
         try:
-            # Asked under the lock, or we might lift a drain that another hook has just set.
+            # The daemon is asked under the lock, or we might lift a drain that
+            # another hook has just set.
             node = daemon.node(ANSWER_SECONDS)
         except CannotTellError as error:
             _log.info("the daemon cannot tell: %s", error)
@@ -43,7 +44,7 @@ def check_health(daemon: Asker, name: str, environ: Mapping[str, str]) -> None:
             return
         isolates, enforces = settings.slurm.isolate == "gpu", (node or settings).enforce
         if recorder.record.boot_id != boot_id:
-            # A record that was lost would not tell of the placeholders that it has made.
+            # The record may have been lost, so placeholders may exist that it does not list.
             may_have_some = recorder.record.has_placeholders or isolates
             recorder.update(boot_id=None, setback=Setback(), has_placeholders=may_have_some)
         recorder.update(holds=_holds(gres, recorder.record, adds=enforces) if isolates else {})
@@ -103,7 +104,7 @@ class _Check:
         return self._node is None or causes.is_of_single_gpus(self._node, self._gres)
 
     def _doubts(self) -> str:
-        """What keeps us from opening the node."""
+        """What keeps us from lifting the drain; empty if nothing does."""
         if self._node is None:
             return "the daemon does not answer"
         found = filter(None, map(self._node.find, self._recorder.record.unclean))
@@ -114,7 +115,7 @@ class _Check:
 
     @cached_property
     def _jobs(self) -> list[jobs.Job]:
-        """All but our own."""
+        """The node's jobs, except our placeholders."""
         ours = self._placeholders.made
         return [job for job in jobs.jobs_on(self._name, self._recorder) if job.id not in ours]
 
@@ -124,7 +125,7 @@ class _Check:
         if len(self._recorder.record.holds) >= len(self._gres.row):
             return "no GPU would be left"
         for job in self._jobs:
-            # Its epilog may be about to fail, for which Slurm would drain the node for good.
+            # The job's epilog may be about to fail, and Slurm would then drain the node for good.
             if job.is_ending:
                 return f"job {job.id} is ending"
             if {*job.gpus} & {*self._placeholders.unheld()}:
@@ -143,7 +144,7 @@ class _Check:
         try:
             self._placeholders.make(self._drain, len(self._gres.row))
         except CannotTellError as error:
-            # The node must be closed again before its fence goes.
+            # The node must be drained again before the reservation that fences it is removed.
             self._drain.look()
             self._drain.set(f"{self._why}; not held: {error}")
             self._placeholders.look()

@@ -29,7 +29,7 @@ class _Objection(NamedTuple):
 
 
 def passes_job(daemon: Asker, name: str, environ: Mapping[str, str], *, is_prolog: bool) -> bool:
-    """For a job that it does not pass, this drains the node."""
+    """Whether the job passes its prolog or epilog. If it does not, the node is drained."""
     if is_placeholder(environ):
         return True
     job, node, objection = environ.get("SLURM_JOB_ID", ""), None, None
@@ -49,9 +49,11 @@ def passes_job(daemon: Asker, name: str, environ: Mapping[str, str], *, is_prolo
     with record.opened(name, daemon.settings) as recorder:
         try:
             drain = Drain(name, recorder)
-            # A job that was refused for a leftover has an epilog too, which must not name it.
+            # A job that was refused over a leftover has an epilog too, which must not blame the job
+            # for that leftover.
             if not objection.unclean or {*objection.unclean} - {*recorder.record.unclean}:
-                # Before we exit, so that the reason is ours and not Slurm's "Prolog error".
+                # The drain is set before the hook exits, so that its reason is ours
+                # and not Slurm's "Prolog error".
                 drain.set(objection.why, objection.unclean)
         except CannotTellError as error:
             _log.warning("%s", error)
@@ -64,7 +66,7 @@ def passes_job(daemon: Asker, name: str, environ: Mapping[str, str], *, is_prolo
 
 
 def _once_cleared(daemon: Asker, name: str, environ: Mapping[str, str]) -> Node:
-    """The node, once no GPU of the job is a suspect or the time is up. Only a daemon can tell."""
+    """The node, once no GPU of the job is a suspect or the time is up. Waits only with a daemon."""
     node, seconds = daemon.node(ANSWER_SECONDS), 2 * daemon.settings.grace
     given = read_gres(node, name, environ).of_job(environ)
     suspects = {d.id for d in given if is_suspect(d) and node.enforce and daemon.asks_daemon}

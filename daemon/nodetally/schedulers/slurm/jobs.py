@@ -1,4 +1,4 @@
-"""The jobs on the node, and telling an owner that a GPU has failed under theirs."""
+"""The jobs on the node, and telling a job's owner that one of its GPUs has failed."""
 
 import contextlib
 import logging
@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
     id: str
     is_ending: bool
-    # By Slurm's numbers. They are not asked for once the job is ending.
+    # The job's GPUs by Slurm's numbers; empty once the job is ending.
     gpus: tuple[int, ...]
 
 
@@ -54,13 +54,14 @@ def tell_running(jobs: Sequence[Job], gres: Gres, name: str, recorder: RecordKee
 
 
 def tell_ended(job: str, failed: Sequence[Device], name: str, environ: Mapping[str, str]) -> None:
-    """Most jobs die of the fault before any health check, and Slurm takes no more notes for them.
+    """Report a fault to a job that has ended, as most jobs do before any health check runs.
 
-    So the line is added to the job's file with its owner's rights, and the comment in accounting.
+    Slurm takes no more notes for such a job. So the notice is appended to the job's output file,
+    with its owner's rights, and to its comment in accounting.
     """
     text = _notice(failed, name)
     with contextlib.suppress(CannotTellError, OSError, subprocess.SubprocessError, KeyError):
-        # From 26.05 on, StdErr is empty where both go to one file.
+        # From Slurm 26.05 on, StdErr is empty if it goes to the same file as StdOut.
         if file := control.of_job(job, "StdErr") or control.of_job(job, "StdOut"):
             subprocess.run(
                 ["/bin/sh", "-c", '[ -f "$1" ] && printf "%s\\n" "$2" >>"$1"', "sh", file, text],
@@ -76,7 +77,7 @@ def tell_ended(job: str, failed: Sequence[Device], name: str, environ: Mapping[s
 
 
 def _comment(job: str, text: str) -> str:
-    """A site may keep something of its own there."""
+    """The job's AdminComment with `text` appended, since a site may keep its own notes there."""
     return "AdminComment=" + f"{control.of_job(job, 'AdminComment')} {text}".strip()
 
 

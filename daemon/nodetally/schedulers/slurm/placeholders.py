@@ -1,7 +1,7 @@
 """Holding a GPU with a job that does nothing, since Slurm can drain only a whole node.
 
 Slurm lets nobody ask for a GPU by its number. So a reservation fences the node off, one trial job
-takes each free GPU, and those that were given a bad one are kept.
+takes each free GPU, and the jobs that were given a bad GPU are kept.
 """
 
 import logging
@@ -15,25 +15,25 @@ from nodetally.schedulers.slurm.drain import Drain
 from nodetally.schedulers.slurm.record import RecordKeeper
 
 _COMMENT = "nodetally holds a GPU that must get no job"
-# Slurm may put a new job off for some seconds. With none started for so long, none will be.
+# Slurm may delay a new job for some seconds. A placeholder that takes longer will not start.
 _START_SECONDS = 10
 _STEP_SECONDS = 0.25
 _log = logging.getLogger("nodetally")
 
 
 def is_placeholder(environ: Mapping[str, str]) -> bool:
-    """Whether a prolog or an epilog runs for one. Only root can have made it."""
+    """Whether a prolog or an epilog runs for a placeholder. Only root's jobs can be one."""
     return (environ.get("SLURM_JOB_UID"), environ.get("SLURM_JOB_COMMENT")) == ("0", _COMMENT)
 
 
 class Placeholders:
-    """One node's, with their fence. Each method may raise CannotTellError."""
+    """A node's placeholder jobs and their reservation. Each method may raise CannotTellError."""
 
     def __init__(self, name: str, recorder: RecordKeeper) -> None:
         self._node, self._recorder = name, recorder
-        # Of the jobs, and of the reservation.
+        # The name of both the placeholder jobs and the reservation.
         self._name = f"nodetally-hold-{name}"
-        # Every one that was seen in this run, and the states of those that are not ending.
+        # Every placeholder that was seen in this run, and the states of those that are not ending.
         self.made: set[str] = set()
         self.states = self._list() if recorder.record.has_placeholders else {}
 
@@ -43,7 +43,7 @@ class Placeholders:
         return [n for n, hold in holds if self.states.get(hold.job) not in ("RUNNING", "SUSPENDED")]
 
     def make(self, drain: Drain, gpus: int) -> None:
-        """Open the node behind the fence, and hold what is unheld. `tidy` takes the fence away."""
+        """Lift the drain and hold the unheld GPUs, behind a reservation that `tidy` removes."""
         self.tidy(keep_holds=True)
         self._recorder.update(has_placeholders=True)
         if not self._recorder.is_stored:
@@ -88,7 +88,7 @@ class Placeholders:
         self._recorder.update(has_placeholders=bool(kept))
 
     def look(self) -> None:
-        """Ask the controller anew."""
+        """Fetch the placeholders' states from the controller again."""
         self.states = self._list()
 
     def _keep_if_wanted(self, job: str) -> None:
@@ -96,7 +96,8 @@ class Placeholders:
         if len(gpus) > 1:
             raise CannotTellError("its partition gives each job the whole node")
         if gpus and gpus[0] in self.unheld():
-            # The fence cannot be removed while it has a job. Only an update can pass MaxTime.
+            # The reservation cannot be removed while it has a job. Only an update of a job can
+            # exceed its partition's MaxTime.
             control.run("scontrol", "update", f"JobId={job}", "ReservationName=")
             control.run("scontrol", "update", f"JobId={job}", "TimeLimit=UNLIMITED")
             self._recorder.update(holds=holds | {gpus[0]: replace(holds[gpus[0]], job=job)})

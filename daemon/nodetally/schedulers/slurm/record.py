@@ -19,13 +19,13 @@ class Hold:
     """A GPU that must get no job."""
 
     why: str
-    # Its placeholder, once that is known to have the GPU for good.
+    # The id of the GPU's placeholder job, once that job is known to have the GPU for good.
     job: str = ""
 
 
 @dataclass(frozen=True)
 class Setback:
-    """Why the last hold failed. It is tried again when its time has come, or other jobs run."""
+    """Why the last hold failed. It is tried again at `until`, or when the node's jobs change."""
 
     why: str = ""
     jobs: tuple[str, ...] = ()
@@ -38,17 +38,17 @@ class Setback:
 class HookRecord:
     """`slurm-<node>.json`."""
 
-    # The reason that we last wrote, and what it replaced, in case that write has failed.
+    # The reason that we last wrote, and our reason before it, in case the last write has failed.
     reasons: tuple[str, ...] = ()
     # Slurm's own reason, which ours has replaced.
     displaced: str = ""
     # The devices that must be clean before the drain is lifted.
     unclean: tuple[str, ...] = ()
-    # The boot in which this was last compared with what the controller says.
+    # The boot in which this record was last compared with what the controller says.
     boot_id: str | None = None
     # By Slurm's number for the GPU.
     holds: dict[int, Hold] = field(default_factory=dict)
-    # Placeholders or their fence may exist.
+    # Whether placeholders or their reservation may exist.
     has_placeholders: bool = False
     setback: Setback = Setback()
     # The GPUs of each run of a job that was looked at, and the jobs that were told of a fault.
@@ -88,7 +88,10 @@ class RecordKeeper:
                 self.is_stored = False
 
     def show_unclean(self, why: str) -> None:
-        """Let the daemon show the drain. The record is root's alone, or anyone could lock it."""
+        """Write the drain's cause to a file that the daemon can read.
+
+        Only root may open the record itself, because any reader could lock it.
+        """
         with contextlib.suppress(OSError):
             replace_file(
                 self._settings.unclean_file,
@@ -98,11 +101,12 @@ class RecordKeeper:
 
 @contextlib.contextmanager
 def opened(name: str, settings: Settings, *, lock: bool = True) -> Iterator[RecordKeeper]:
-    """Hooks run side by side, so those that change anything take turns."""
+    """Open the node's record. Hooks run side by side, so those that change it take a `lock`."""
     with contextlib.ExitStack() as stack:
         file = None
         with contextlib.suppress(OSError):
-            # We are root, and the folder is the daemon's.
+            # We run as root in a folder that the daemon's user can write, so links
+            # are not followed.
             flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if lock else 0)
             path = settings.state_folder / f"slurm-{quote(name, safe='')}.json"
             file = stack.enter_context(open(os.open(path, flags, 0o600), "r+b", buffering=0))

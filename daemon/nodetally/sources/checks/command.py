@@ -40,7 +40,7 @@ _NOT_RUN = re.compile(
 
 
 class CheckOutcome(NamedTuple):
-    """What a run comes to."""
+    """The result of one run."""
 
     state: CheckState
     message: str
@@ -56,7 +56,7 @@ def obstacle(check: SiteCheck) -> str | None:
     with contextlib.suppress(OSError), open(program, "rb") as file:
         start = file.readline(256)
         if start.startswith(b"#!"):
-            # Only spaces and tabs end the name, so a line that ends as on Windows names no file.
+            # Only spaces and tabs end the name, so a Windows line ending becomes part of it.
             interpreter, *rest = re.split("[ \t]+", os.fsdecode(start[2:]).strip(" \t\n"))
             if interpreter.endswith("/env") and len(rest) == 1 and not rest[0].startswith("-"):
                 interpreter = rest[0]
@@ -78,7 +78,7 @@ class Runner:
         self.is_stopped = False
 
     def run(self) -> CheckOutcome:
-        """This returns only once the process has gone, which on a dead mount may be never."""
+        """Run the command. Returns only once the process has gone: on a dead mount, maybe never."""
         # An interpreter's complaint is recognised in English only.
         env = {**os.environ, "LANGUAGE": "en"}
         try:

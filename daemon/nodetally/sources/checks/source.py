@@ -8,7 +8,7 @@ from nodetally.sources.polled import Polled
 from nodetally.sources.source import Publish
 from nodetally.system.clock import Clock
 
-# The time that a killed command gets to go, before it is reported while still there.
+# How long a killed command gets to exit before the check is reported as blocked.
 _KILL_SECONDS = 1
 
 
@@ -29,7 +29,7 @@ class CheckSource:
         publish(self.result)
 
     async def poll(self) -> None:
-        """Nothing: a command that only looks starts no site's programs. Stored results stand."""
+        """Do nothing: a command that only looks must not start checks. Stored results stand."""
 
     async def run(self, *, once: bool = False) -> None:
         """Run the check once, or until cancelled."""

@@ -59,7 +59,8 @@ def cgroup_memory(root: Path) -> list[int]:
 def _cgroups(root: Path, hierarchy: str) -> list[str]:
     """The folders from a hierarchy's mount down to our container. Version 2's name is empty.
 
-    Most containers have their own cgroup at the mount. A privileged one sees the host's there.
+    Most containers have their own cgroup at the mount. A privileged container sees the host's
+    cgroups there.
     """
     folders = [f"{root}/sys/fs/cgroup/{hierarchy}"]
     controller = hierarchy.partition(",")[0]

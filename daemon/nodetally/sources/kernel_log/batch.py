@@ -19,7 +19,7 @@ class _Run:
 
 
 class Batch:
-    """Keeps the first and the last line of each signal: one dates a fault, and one renews it."""
+    """Keeps each signal's first line, which dates a fault, and its last line, which renews it."""
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
@@ -30,11 +30,11 @@ class Batch:
 
     @property
     def is_full(self) -> bool:
-        """Whether it should be published without waiting."""
+        """Whether the batch should be published without waiting."""
         return len(self._runs) >= _MOST_RUNS
 
     def add(self, vendor: str | None, signal: Signal, record: LogRecord) -> bool:
-        """Returns whether it is more than a repeat."""
+        """Add a signal, and return whether it is more than a repeat."""
         if run := self._open.get((vendor, signal)):
             run.last = record
             run.repeats += 1

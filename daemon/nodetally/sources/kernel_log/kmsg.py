@@ -11,7 +11,8 @@ from typing import NamedTuple
 from nodetally.system import inotify
 
 _KMSG = os.makedev(1, 11)
-# The device gives one record to each read, and drops one that does not fit. None is longer.
+# The device gives one record to each read, and drops a record that does not fit. No record is
+# longer than this.
 _RECORD_BYTES = 8192
 # Priority, sequence number, microseconds since the boot, flag, and whatever later kernels add.
 _HEADER = re.compile(r"([0-9]{1,4}),([0-9]{1,20}),([0-9]{1,20}),([^,;]*)[^;]*;")
@@ -61,7 +62,7 @@ class Kmsg:
         return self._changes
 
     def close(self) -> None:
-        """Close it."""
+        """Close the log."""
         os.close(self._descriptor)
         if self._changes is not None:
             os.close(self._changes)

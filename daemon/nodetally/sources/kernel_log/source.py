@@ -20,7 +20,7 @@ from nodetally_probes.linux import mlx5
 from nodetally_probes.linux.aer import AerReader
 from nodetally_probes.vendors import all_vendors
 
-# A line is published at once, unless another was within this time.
+# A line is published at once, unless another line was published within this time.
 _PACE_SECONDS = 0.1
 # The time that a driver gets to take a provisional line back.
 _PROVISIONAL_SECONDS = 0.2
@@ -28,7 +28,7 @@ _MOST_QUOTED = 300
 
 
 def log_readers() -> dict[str | None, LogReader]:
-    """Each vendor's, and under None the one for PCIe and network adapters. They serve one log."""
+    """The readers for one log: each vendor's, and under None that for PCIe and network adapters."""
     vendors, aer = all_vendors().items(), AerReader()
     readers = [(name, read) for name, vendor in vendors if (read := vendor.quirks.read_log)]
     return dict([*readers, (None, lambda message: aer(message) or mlx5.read_line(message))])
@@ -61,7 +61,7 @@ class KernelLogSource:
                 await self._read(follow=False)
 
     async def run(self) -> None:
-        """Follow the log until cancelled. One that cannot be read is tried in each interval."""
+        """Follow the log until cancelled. An unreadable log is tried again in each interval."""
         while True:
             await self._read(follow=True)
             if self._status.state is LogState.UNREADABLE:
@@ -76,7 +76,7 @@ class KernelLogSource:
         self._flush()
 
     async def _read(self, follow: bool) -> None:
-        # Until the cards are known, a line could not be matched to one.
+        # Until the cards are known, a line could not be matched to a card.
         await self._host_scanned.wait()
         try:
             with contextlib.closing(Kmsg(self._path)) as log:
@@ -107,7 +107,7 @@ class KernelLogSource:
             await asyncio.sleep(0)
 
     async def _wait(self, descriptor: int) -> None:
-        """Until there may be more to read, or what was held back is due."""
+        """Wait until there may be more to read, or the lines that were held back are due."""
         # A file may also be replaced or written in ways that tell no one, as over a network.
         due = self._publish_at - self._clock.now() if self._has_news else self._settings.interval
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
@@ -120,7 +120,7 @@ class KernelLogSource:
     def _take(self, record: LogRecord) -> None:
         skipped = record.sequence - self._last_sequence - 1
         if skipped < 0 and self._in_backlog and self._status.state is not LogState.STARTING:
-            return  # The log was opened anew, and this has been read.
+            return  # The log was reopened, and this record was read before.
         if skipped > 0 and self._last_sequence >= 0:
             self._status = replace(self._status, lost_records=self._status.lost_records + skipped)
         self._last_sequence = record.sequence
@@ -144,7 +144,7 @@ class KernelLogSource:
     def _entry(
         self, vendor: str | None, signal: Signal, record: LogRecord, repeats: int
     ) -> LogEntry:
-        # The kernel stamps its lines by a clock that runs with the monotonic one, but for drift.
+        # The kernel stamps its lines by a clock that matches the monotonic clock, except for drift.
         now, at = self._clock.now(), record.uptime
         if at > now:
             at = self._started_at if self._in_backlog else now

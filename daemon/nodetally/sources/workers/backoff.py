@@ -2,7 +2,7 @@
 
 import math
 
-# Each try starts a process, which is never worth doing more often than this.
+# Each try starts a process, so tries are always at least this far apart.
 _LEAST_SECONDS = 0.2
 
 
@@ -16,7 +16,7 @@ class Backoff:
         self.due_at = -math.inf
 
     def failed(self, now: float) -> float:
-        """Put the next try off, and return until when."""
+        """Delay the next try, and return the time at which it is due."""
         self._wait = min(2 * self._wait or self._first, self._longest)
         self.due_at = now + self._wait
         return self.due_at

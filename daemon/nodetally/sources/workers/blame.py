@@ -24,14 +24,14 @@ _LEAST_SILENT_DEADLINES = 3
 class Suspect:
     """A device that the main worker must not touch."""
 
-    # What it last did: `timed_out` or `crashed`.
+    # How the device last failed: `timed_out` or `crashed`.
     condition: Condition
     trials: Backoff
-    # When another device first answered while this one did not. Its `grace` counts from then.
+    # When another device first answered while the suspect did not. `grace` counts from then.
     singled_out_at: float = math.inf
-    # Whether its last trial could be held; None before the first.
+    # Whether the suspect's last trial could be held; None before its first trial.
     was_tried: bool | None = None
-    # It has failed a trial that counts, and is convicted as soon as another device answers.
+    # The suspect has failed a trial that counts, and is convicted when another device answers.
     has_failed_alone: bool = False
     is_convicted: bool = False
 
@@ -52,10 +52,10 @@ class _Silence:
     """The time since a failure cost us the worker, in which no device has answered."""
 
     since: float
-    # The last call that hung was not seen to return. Only then is the silence the library's own,
-    # and not the time that we take to ask again.
+    # True until the last call that hung is seen to return. The silence counts against the library
+    # only while a call hangs, and not while the daemon is merely slow to ask again.
     is_hanging: bool = False
-    # What the library comes to, if a call that concerns no device has hung.
+    # The outage to report, if a call that concerns no device has hung.
     outage: Outage | None = None
     is_convicted: bool = False
 
@@ -68,7 +68,8 @@ class Blame:
         self.suspects: dict[str, Suspect] = {}
         self._slots: tuple[str, ...] = ()
         self._silence: _Silence | None = None
-        # A device may pass each trial and then crash the main worker again. These slow that down.
+        # A device may pass each trial and then crash the main worker again. A backoff for each slot
+        # slows that cycle down.
         self._relapses: dict[str, Backoff] = {}
 
     def listed(self, slots: tuple[str, ...]) -> None:
@@ -88,7 +89,7 @@ class Blame:
         self._silence = None
 
     def polled(self) -> None:
-        """A poll has ended, which is all that a library with no device awake can show."""
+        """A poll has ended. With no suspects that ends a silence, as every device may be asleep."""
         if not self.suspects:
             self._silence = None
 
@@ -140,7 +141,7 @@ class Blame:
             self._silence.is_hanging = True
 
     def interrupted(self, now: float) -> None:
-        """We could not ask, for trouble of our own. That time is no silence of the library's."""
+        """Restart the silence: the daemon could not ask, which is not the library's fault."""
         if self._silence:
             self._silence.since = now
 
@@ -159,11 +160,11 @@ class Blame:
             self._silence.is_convicted = True
 
     def forget_slots(self) -> None:
-        """The slots have come to mean other devices, so nothing is known of them."""
+        """Forget the suspects, because the slots now stand for other devices."""
         self.suspects, self._slots, self._relapses = {}, (), {}
 
     def forget(self) -> None:
-        """The driver was let go or has gone, so nothing is known of the library either."""
+        """Forget the suspects and the silence, because the driver was released or has gone."""
         self.forget_slots()
         self._silence = None
 

@@ -1,4 +1,4 @@
-"""Counting an event once, though several workers hear it while one takes over from another."""
+"""Counting an event once, although several workers hear it during a handover."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ class Duplicates:
         return True
 
     def forget(self) -> None:
-        """Expect no more repeats: an event just before the worker listened never comes."""
+        """Expect no more repeats. An event from just before this worker listened never comes."""
         self._expected.clear()
 
 

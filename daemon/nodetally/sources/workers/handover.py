@@ -12,9 +12,9 @@ from nodetally_probes.api.pci import Function
 
 _MAX_OUTGOING = 3
 _LISTENING_DEADLINES = 10
-# How often a blocked worker is looked at while its successor opens, since either may be first.
+# How often a blocked worker is checked while its successor opens, since either may be ready first.
 _LOOK_SECONDS = 0.1
-# After these failures the devices may still work, and an older worker can tell.
+# After these failures the devices may still work, and a worker that is already open can show that.
 UNCLEAR = (
     *(ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.STUCK, ProbeState.FAILED),
     *(ProbeState.SILENT, ProbeState.NO_WORKER),
@@ -69,13 +69,13 @@ class Handover:
             await asyncio.wait([self.renew(bus)], timeout=_LOOK_SECONDS)
 
     def renew(self, bus: tuple[Function, ...]) -> asyncio.Task[Worker | ProbeError]:
-        """Have a successor opened in the background. It takes over at the first poll after that."""
+        """Open a successor in the background. It takes over at the first poll after it is ready."""
         if self._successor is None:
             self._successor, self._successors_bus = asyncio.create_task(self._open()), bus
         return self._successor
 
     def retire_main(self) -> None:
-        """Poll the main worker no more. It stays for its events, or a hung call's return."""
+        """Stop polling the main worker. It may stay to hear events or await a hung call."""
         if (worker := self.main) is None:
             return
         self.main = None
@@ -100,9 +100,10 @@ class Handover:
         return any(age >= seconds for age in ages)
 
     def after_success(self) -> None:
-        """The main worker now listens to every device but for the suspects."""
+        """Stop spare workers, now that the main worker listens to all but the suspects."""
         self._dismiss(lambda worker: not worker.hung or self.must_leave(worker))
-        # Once it has been the only listener for a whole poll, no duplicate can still arrive.
+        # Once the main worker has been the only listener for a whole poll, no
+        # duplicate event can still arrive.
         alone = self._pool.listeners() == [self.main]
         if self.main and alone and self._listened_alone:
             self.main.duplicates.forget()
@@ -136,7 +137,8 @@ class Handover:
             return
         self.setback = outcome
         self._on_loss(outcome)
-        # If a new process cannot open the library, nor can a job. The old worker would hide that.
+        # If a new process cannot open the library, a job cannot either. Polling the old worker
+        # would hide that failure.
         if outcome.state not in UNCLEAR or not (self.main and self.main.is_usable):
             raise outcome
 

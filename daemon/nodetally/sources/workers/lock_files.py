@@ -29,7 +29,7 @@ class Note(NamedTuple):
 
 
 class LockFiles:
-    """One vendor's. While their disk is read-only or blocks there are none, and nothing fails."""
+    """One vendor's lock files. A read-only or blocked disk means no files, and no error."""
 
     def __init__(self, folder: Path, name: str) -> None:
         self._paths = [f"{folder}/.worker-{name}-{number}" for number in range(_MAX_FILES)]
@@ -60,7 +60,7 @@ class LockFiles:
         return None
 
     async def _on_disk(self, function: Callable[[], _T]) -> _T | None:
-        """None if the call fails or blocks. No other is made behind one that blocks."""
+        """Run `function` in a thread. None if it fails or blocks, or an earlier call blocks."""
 
         def ended(call: asyncio.Future[_T]) -> None:
             self._is_blocked = False

@@ -23,7 +23,7 @@ def plausible(report: DeviceReport) -> DeviceReport:
         total = kept.get("memory_total_bytes", -1)
         dropped.update(name for name in _PARTS_OF_MEMORY if kept.get(name, -1) > total)
         if "memory_used_bytes" in dropped and "memory_free_bytes" in kept:
-            # Free memory is often worked out from it.
+            # Libraries often derive the free memory from the used memory.
             dropped.add("memory_free_bytes")
     partitions = report.partitions and tuple(map(plausible, report.partitions))
     if not dropped and not partitions:

@@ -25,16 +25,16 @@ from nodetally_probes.worker.protocol import Answered, Done, Listed, Renumbered,
 # Devices are read one after another, so that a hang or a crash has one suspect. But a read that has
 # taken this long does not keep the next device waiting.
 _HEAD_START_SECONDS = 0.2
-# How many workers one poll may lose in each of these ways. It gives up at once for any other.
+# How many workers one poll may lose in each of these states. Any other state ends the poll at once.
 _ATTEMPTS = {ProbeState.NO_WORKER: 6, ProbeState.SILENT: 6, ProbeState.CRASHED: 2}
-# After these, the next worker touches no device until it is asked to.
+# After these states, the next worker touches no device until it is asked to.
 _CAUTIONS = (ProbeState.SILENT, ProbeState.TIMED_OUT, ProbeState.CRASHED, ProbeState.ACCESS_DENIED)
 _THAW_SECONDS = 0.1
 _STILL_STUCK = Condition(Finding.TIMED_OUT, "an earlier worker is still stuck on it")
 
 
 class Poller:
-    """Asks the main worker for each device, and tells the table and the blame what came of it."""
+    """Asks the main worker for each device, and passes the results to `SlotTable` and `Blame`."""
 
     def __init__(
         self,
@@ -45,12 +45,12 @@ class Poller:
         rescan: Callable[[], Awaitable[None]],
         poll_again: Callable[[], None],
     ) -> None:
-        """`poll_again` is called when a trial has ended, because the next poll acts on that."""
+        """`poll_again` is called when a trial ends, because the next poll acts on its result."""
         self._pool, self._settings, self._options, self._rescan = pool, settings, options, rescan
         self._table = SlotTable()
         self._reads: dict[str, asyncio.Task[None]] = {}
         self._wake: Collection[str] = ()
-        # When the library renumbered its devices, until a whole poll has been published since.
+        # When the library renumbered its devices; infinite again once a whole poll has ended.
         self._renumbered_at = math.inf
         # How soon the other devices are read again while one stalls, or is a suspect.
         self.patience = min(settings.interval, settings.deadline / 3)
@@ -93,7 +93,7 @@ class Poller:
         return bool(crashed)
 
     def start_trial(self) -> None:
-        """Start the next trial. Where none can be held, a call that still hangs counts as one."""
+        """Start the next trial. If a suspect cannot be tried, its hung call counts as a failure."""
         slots, main, setback = self._table.listing.slots, self.workers.main, self.workers.setback
         stuck = self._pool.occupied(slots, for_good=has_time_for_trial(self._settings))
         if main and setback and setback.state is not ProbeState.NO_WORKER:
@@ -103,7 +103,7 @@ class Poller:
         self._trials.start_next(slots)
 
     async def release(self) -> None:
-        """End every process, and start all blame anew."""
+        """End every worker process, and forget all blame."""
         self._stop_reading()
         self.blame.forget()
         await self.workers.release()
@@ -122,11 +122,11 @@ class Poller:
             await self._start_each(worker, "identify")
         reads = await self._start_each(worker, "read")
         while reads and (await asyncio.wait(reads, timeout=self.patience))[1]:
-            # News of a renumbering waits one deadline at most for a device that hangs.
+            # After a renumbering, the report waits at most one deadline for a device that hangs.
             has_waited = time.monotonic() >= self._renumbered_at + self._settings.deadline
             if has_waited and self._table.unread <= {*worker.overtaken, *self.blame.suspects}:
                 self.reporter.publish(with_gaps=True)
-            # Reading the others again keeps them fresh, and finds a second fault in time.
+            # Reading the other devices again keeps them fresh, and finds a second fault in time.
             await self._start_each(worker, "read")
         if not await self._ask_library(worker, Request("recount")):
             return False
@@ -168,10 +168,10 @@ class Poller:
     async def _start_each(
         self, worker: Worker, action: Literal["identify", "read"]
     ) -> list[asyncio.Task[None]]:
-        """Start a request for each device that is free. Returns those that are still under way."""
+        """Start a request for each device that is free. Returns the requests still under way."""
         for slot in self._table.listing.slots:
             if worker.is_usable and slot not in self._reads and slot not in self.blame.suspects:
-                # After a shift, a suspect would be read in another device's slot.
+                # If the slots had shifted, this request could reach a suspect by mistake.
                 recount = bool(self.blame.suspects or self._reads)
                 # A device that sleeps could not show that the library answers.
                 wake = (
@@ -243,7 +243,8 @@ class Poller:
 
     async def _publish(self) -> None:
         if self.blame.is_library_overdue(time.monotonic()):
-            # If the time has passed because we were frozen, the call's return is on its way.
+            # If the time ran out only because the daemon was frozen, the hung
+            # call's reply is about to arrive.
             await asyncio.sleep(_THAW_SECONDS)
             self.blame.review(time.monotonic())
         self.reporter.publish()

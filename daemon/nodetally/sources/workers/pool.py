@@ -12,7 +12,7 @@ from nodetally_probes.api import DeviceEvent, Options, ProbeError, ProbeState
 from nodetally_probes.linux.children import KILL_WAIT_SECONDS
 from nodetally_probes.worker import protocol
 
-# One worker may be stuck on one device. A second means that the driver is stuck, so start no more.
+# One stuck worker may be one device's fault. Two mean that the driver is stuck, so no more start.
 _MAX_STUCK = 2
 
 
@@ -35,9 +35,9 @@ class Pool:
         # A lock file that is taken and has no worker yet must not be surveyed as an orphan's.
         self._using_lock_files = asyncio.Lock()
         self._orphans: list[Note] = []
-        # The workers that were asked to stop, each with the task that sees to it.
+        # The workers that were asked to stop, each with the task that ends its process.
         self._stopping: dict[Worker, asyncio.Task[None]] = {}
-        # The oldest comes first.
+        # The workers in use, oldest first.
         self.active: list[Worker] = []
         self.on_return: Callable[[], None] = lambda: None
         self.starts = 0
@@ -72,7 +72,7 @@ class Pool:
             await asyncio.wait(self._stopping.values())
 
     def workers(self) -> list[Worker]:
-        """Those of our workers that are in use, or that are not gone yet."""
+        """The workers that are in use, and the stopped workers whose processes still exist."""
         for worker, stopping in list(self._stopping.items()):
             if stopping.done() and worker.process.child.status is not None:
                 del self._stopping[worker]
@@ -84,7 +84,10 @@ class Pool:
         return [worker for worker in everyone if worker.listens and worker.process.is_connected]
 
     def occupied(self, slots: tuple[str, ...], *, for_good: bool = False) -> set[str]:
-        """A listing's slots in which a worker is stuck; `for_good`, one that outlived a kill."""
+        """The slots of a listing in which a worker is stuck.
+
+        With `for_good`, only workers that have outlived a kill count.
+        """
         killed = [worker for worker, stopping in self._stopping.items() if stopping.done()]
         notes = (*map(_note, killed if for_good else self.workers()), *self._orphans)
         return {slot for note in notes if note.slots == slots for slot in note.hung}
@@ -129,7 +132,8 @@ class Pool:
             if (stuck := lingering + len(hung)) < _MAX_STUCK:
                 return
             has_waited = time.monotonic() >= give_up
-            # A worker that still reads is kept. Of the others, the oldest hears the most GPUs.
+            # A worker that can still read is kept. Of the other hung workers the newest is stopped,
+            # because the oldest listens to the most GPUs.
             if (idle := [w for w in hung if not w.is_usable]) and (has_waited or not lingering):
                 self.stop(idle[-1])
                 give_up = time.monotonic() + allowed

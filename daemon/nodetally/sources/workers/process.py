@@ -44,16 +44,16 @@ class WorkerProcess:
             os.set_blocking(pipe.fileno(), False)
         self._loop.add_reader(self._output.fileno(), self.read)
         self._loop.add_reader(self._stderr.fileno(), self._read_stderr)
-        # Whether it may still say something.
+        # Whether the process may still send output.
         self.is_connected = True
 
     @property
     def takes_requests(self) -> bool:
-        """False once it has died, or was asked to stop."""
+        """False once the process has died, or was asked to stop."""
         return self.is_connected and not self._input.closed
 
     def send(self, message: object) -> None:
-        """A process that has died is noticed when its output ends, not here."""
+        """Send a message. A dead process raises nothing here; `read` notices its output end."""
         with contextlib.suppress(BrokenPipeError):
             self._input.write(protocol.encode(message))
 
@@ -80,7 +80,7 @@ class WorkerProcess:
         return f"{cause}: {last}" if last else str(cause)
 
     def stop(self) -> asyncio.Task[None]:
-        """Ask first, since killing a client has wedged drivers; then kill, and do not wait long."""
+        """Ask the process to end, and kill it only later: killing a client has wedged drivers."""
         self._input.close()
         return self._loop.create_task(self._see_it_end())
 
@@ -89,7 +89,7 @@ class WorkerProcess:
             await self.wait(protocol.STOP_GRACE_SECONDS)
         finally:
             self.child.kill()
-            # It may have announced a fault with its last breath.
+            # The worker may have announced a fault just before it ended.
             self.read()
             self.is_connected = False
             for pipe in (self._output, self._stderr):
@@ -98,7 +98,7 @@ class WorkerProcess:
         await self.wait(KILL_WAIT_SECONDS)
 
     async def wait(self, seconds: float) -> None:
-        """Until the process has ended, or the time is up."""
+        """Wait until the process has ended, or the time is up."""
         give_up = time.monotonic() + seconds
         # Polled, because a blocking wait on a process in uninterruptible sleep never returns.
         while self.child.status is None and time.monotonic() < give_up:  # noqa: ASYNC110

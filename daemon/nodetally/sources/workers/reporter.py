@@ -18,7 +18,7 @@ _WARNING_POLLS = 10
 
 
 class Reporter:
-    """Turns the table and the blame into reports."""
+    """Turns the `SlotTable` and the `Blame` of one vendor into reports."""
 
     def __init__(
         self, table: SlotTable, blame: Blame, pool: Pool, publish: Callable[[VendorReport], None]
@@ -31,23 +31,27 @@ class Reporter:
         self.poll_seconds: float | None = None
 
     def warn(self, warning: str) -> None:
-        """Tell of trouble of our own, until several polls have passed, so that a scrape sees it."""
+        """Warn of the daemon's own trouble for several polls, so that a scrape sees it."""
         self._warning, self._warns_until = warning, self.polls + _WARNING_POLLS
         self._emit(self.report)
 
     def publish_soon(self) -> None:
-        """Publish the answers together with those that follow at once."""
+        """Publish after a short delay, so that answers which arrive together share one report."""
         loop = asyncio.get_running_loop()
         self._timer = self._timer or loop.call_later(_GATHER_SECONDS, self.publish)
 
     def hold_back(self) -> None:
-        """Take back `publish_soon`."""
+        """Cancel a pending `publish_soon`."""
         if self._timer:
             self._timer.cancel()
         self._timer = None
 
     def publish(self, *, with_gaps: bool = False) -> None:
-        """Publish what is known. An unread slot may be any card, so the old report then stays."""
+        """Publish what is known.
+
+        While a slot is unread the old report stays, because that slot may hold any card.
+        `with_gaps` publishes the answers all the same.
+        """
         self.hold_back()
         now, table = time.monotonic(), self._table
         for slot, suspect in self._blame.suspects.items():

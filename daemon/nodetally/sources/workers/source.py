@@ -20,7 +20,7 @@ from nodetally.system.clock import Clock
 from nodetally_probes.api import Options, ProbeState, Vendor
 from nodetally_probes.api.pci import Function
 
-# Libraries leak, and some notice changes only as they are opened.
+# Workers are replaced regularly: libraries leak, and some notice changes only as they are opened.
 _WORKER_LIFETIME_INTERVALS = 720
 _MIN_WORKER_LIFETIME_SECONDS = 30
 _IDLE_RETRY_INTERVALS = 12
@@ -69,7 +69,7 @@ class VendorSource:
 
     @cached_property
     def _poller(self) -> Poller:
-        """Made on first use, since it needs the host's facts."""
+        """The poller. It is made on first use, since it needs the host's facts."""
         settings = self._settings
         options = Options(
             vendor=self._vendor.name,
@@ -95,7 +95,7 @@ class VendorSource:
             self._publish(VendorReport(ProbeState.PAUSED))
         elif self._host.scanned.is_set():
             try:
-                # A crash is proved at once. A command has no time to wait out a silence.
+                # A trial confirms a crash at once. A command has no time to confirm a hang.
                 if await self._ask() and await self._poller.try_crashed():
                     await self._ask()
             finally:
@@ -139,7 +139,7 @@ class VendorSource:
             await poller.release()
 
     async def _let_go(self) -> None:
-        """The state is `paused` only once no worker is left."""
+        """Release the driver. The state becomes `paused` only once no worker is left."""
         await self._poller.release()
         stuck_at = self._clock.now() + self._settings.grace
         while lingering := await self._pool.survey():
@@ -155,7 +155,7 @@ class VendorSource:
             self._look_again()
 
     def _look_again(self) -> None:
-        """The bus has changed or a person has acted, so a repair may have been made."""
+        """Retry at once. The bus has changed or a person has acted, which may mean a repair."""
         self._renewals.reset()
         for suspect in self._poller.blame.suspects.values():
             suspect.trials.reset()
@@ -209,8 +209,8 @@ class VendorSource:
 
     async def _idle(self) -> None:
         await self._poller.release()
-        # A change on the bus wakes us. It does not show a card that a container is given later, or
-        # one that is on no bus, so for those the library is asked again from time to time.
+        # A change on the bus wakes this loop. But the bus does not show a card that a container is
+        # given later, or a card that is on no bus, so the library is also asked from time to time.
         if self._cards or (self._vendor.has_library and not self._facts.bus_is_complete):
             await self._clock.sleep(_IDLE_RETRY_INTERVALS * self._settings.interval, self._wake)
         else:

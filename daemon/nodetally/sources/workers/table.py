@@ -11,7 +11,7 @@ from nodetally_probes.worker.protocol import Answered
 
 
 class SlotTable:
-    """An answer stays until a newer one comes, and ages."""
+    """Keeps each slot's answer, however old, until a newer answer comes."""
 
     def __init__(self) -> None:
         self.listing = Listing(())
@@ -22,15 +22,15 @@ class SlotTable:
         self.dropped_fields = 0
         # Why a slot's events are not being heard.
         self.unheard: dict[str, str | None] = {}
-        # Who each slot last said it was.
+        # The identity that each slot's device last gave.
         self.identities: dict[str, Identity] = {}
-        # Who it was in its last report, which for a die is the whole card.
+        # The identity in each slot's last report. For a die, that is the whole card's identity.
         self._named: dict[str, Identity] = {}
         self._answers: dict[str, Answer] = {}
 
     @property
     def answers(self) -> tuple[Answer, ...]:
-        """One for each slot, read or not."""
+        """An answer for each slot. An unread slot's answer holds only its identity."""
         return tuple(
             self._answers.get(slot) or Answer(DeviceReport(self.identity(slot)))
             for slot in self.listing.slots
@@ -43,7 +43,7 @@ class SlotTable:
         return set(self.listing.slots) - read
 
     def identity(self, slot: str) -> Identity:
-        """Who was last in a slot. Until a device gives its name, only the listing describes it."""
+        """The identity last seen in a slot; until there is one, what the listing implies."""
         place = Identity(index=self.listing.slots.index(slot), pci_address=parse_address(slot))
         return self._named.get(slot) or self.identities.get(slot, place)
 
@@ -65,10 +65,10 @@ class SlotTable:
         self._answers[slot] = Answer(report, at, failed=True, suspected=suspected)
 
     def expire(self) -> None:
-        """Keep who is in each slot, but have each read again before it is reported."""
+        """Keep the slots' identities, but have each slot read again before it is reported."""
         self.listed_at = NEVER
         self._answers = {s: replace(old, read_at=NEVER) for s, old in self._answers.items()}
 
     def clear(self) -> None:
-        """Forget who is in each slot."""
+        """Forget the slots' identities and answers."""
         self._answers, self._named, self.identities, self.unheard = {}, {}, {}, {}

@@ -24,7 +24,7 @@ class Trials:
     def start_next(self, slots: tuple[str, ...]) -> None:
         """Start the trial that has been due for longest, unless one is under way."""
         suspects, now = self._blame.suspects, time.monotonic()
-        # A second process would only get stuck beside the one that is still inside the device.
+        # A slot in which a worker is still stuck is skipped: a second worker would get stuck too.
         free = [slot for slot in suspects if slot not in self._pool.occupied(slots)]
         due = [slot for slot in free if suspects[slot].trials.due_at <= now]
         if due and (self._task is None or self._task.done()):
@@ -37,9 +37,10 @@ class Trials:
             self._task.cancel()
 
     async def hold(self, slot: str, slots: tuple[str, ...]) -> None:
-        """Try one suspect. `slots` is the listing within which its slot was meant."""
+        """Try one suspect. `slots` is the listing that `slot` belongs to."""
         result = None
-        # The main worker is then renewed, and its successor meets and reports the same failure.
+        # If the trial's worker cannot be opened, the main worker is renewed, and its successor
+        # meets and reports the same failure.
         with contextlib.suppress(ProbeError):
             result = await self._read_alone(slot, slots)
         if isinstance(result, Answered):

@@ -37,10 +37,11 @@ class _Request:
     asked_at: float
     called_at: float
     quiet_seconds: float = 0
-    # A read that began after its last call has got through, so it keeps nobody waiting.
+    # A read that began after this request's last call has finished, so this request
+    # blocks no other.
     is_overtaken: bool = False
     hung_at: float = math.inf
-    # It hangs, or waits behind one that does, and nothing else gets through.
+    # This request hangs or waits behind a hung request, and no other request gets through.
     is_blocked: bool = False
 
     def end(self, result: Result) -> None:
@@ -76,9 +77,9 @@ class Worker:
         self.polls = 0
         self.listens = False
         self.duplicates = Duplicates()
-        # Its last listing, within which alone its slots mean anything.
+        # The worker's last listing. Its slot names have a meaning only within that listing.
         self.slots: tuple[str, ...] = ()
-        # Why it is of no more use, unless that is one device's doing.
+        # Why the worker is of no more use; None if it works, or if one device is to blame.
         self.failure: ProbeError | None = None
 
     @property
@@ -88,7 +89,7 @@ class Worker:
 
     @property
     def is_usable(self) -> bool:
-        """Whether it can be asked."""
+        """Whether the worker can take a request."""
         return self.process.takes_requests and not self.failure and not self.is_blocked
 
     @property
@@ -98,7 +99,7 @@ class Worker:
 
     @property
     def hung(self) -> dict[str | None, float]:
-        """The slots in which it is still stuck, each with the time at which the deadline passed."""
+        """The slots in which the worker is stuck, each with the time when its deadline passed."""
         found = {s: r.hung_at for s, r in self._requests.items() if r.hung_at < math.inf}
         return found if found and self.process.child.status is None else {}
 
@@ -108,7 +109,7 @@ class Worker:
         deadline: float | None = None,
         on_identity: Callable[[Identity], None] = lambda identity: None,
     ) -> Result:
-        """`on_identity` is told who is in the slot as soon as that is known."""
+        """Send a request and await the result. `on_identity` is called once the slot is named."""
         if not self.is_usable or request.slot in self._requests:
             return None
         result, now = self._loop.create_future(), time.monotonic()
@@ -131,7 +132,7 @@ class Worker:
         return sorted(waiting, key=lambda request: request.called_at)
 
     def _tick(self) -> None:
-        # If it was we who stalled, the answer is waiting in the pipe.
+        # If the daemon itself stalled, the answer is already waiting in the pipe.
         self.process.read()
         self._timer = None
         if not (waiting := self._waiting()) or not self.process.is_connected:
@@ -144,7 +145,7 @@ class Worker:
             return
         self._frozen_seconds = 0
         for request in waiting:
-            # The tick in which its call began counts for nothing, so the deadline is never short.
+            # The tick in which a call began is not counted, so the deadline is never cut short.
             if request.quiet_seconds >= request.deadline and not request.result.done():
                 self._time_out(request)
             request.quiet_seconds += self._tick_seconds
@@ -170,7 +171,7 @@ class Worker:
         if not (self._has_entered_library and launch.is_crash(self.process.child.status)):
             self._lose(f"it has ended ({cause})")
         elif waiting and waiting[-1] is not self._requests.get(None):
-            # Of several devices, the one that was called last is the likeliest. A trial will tell.
+            # The device that was called last is the likeliest cause. A trial will confirm it.
             waiting[-1].end(Condition(Finding.CRASHED, cause))
             self.give_up(None)
         else:
@@ -183,7 +184,7 @@ class Worker:
         try:
             message = _MESSAGES.validate_json(line)
         except ValidationError:
-            # The line may have been a reply, for which its device would seem to hang.
+            # The line may have been a reply. If the worker stayed, its device would seem to hang.
             self._on_garbage()
             self._lose("its answers cannot be understood")
             return

@@ -1,4 +1,4 @@
-"""The lines of amdgpu. A job's timeout and the start of a reset say nothing: the outcome does."""
+"""The log lines of amdgpu. A job's timeout or a reset's start is ignored: its outcome counts."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from nodetally_probes.api.log import ADDRESS, Kind, Signal, drm_bound, table_rea
 
 # The lines of an error event have its number in place of the second `amdgpu: `.
 _CARD = rf"amdgpu {ADDRESS}: (?:amdgpu: )?(?:\{{[0-9]+\}} ?)?(?:\[drm\] )?(?:\*ERROR\* )?"
-# This leaves out the line with the total, which follows.
+# This pattern leaves out the line with the total, which follows the line with the new errors.
 _UNCORRECTED = (
     rf"{_CARD}(?:socket: [0-9]+, die: [0-9]+,? )?[1-9][0-9]* (?:new )?"
     r"uncorrectable hardware errors detected in (?P<block>\w+) block"

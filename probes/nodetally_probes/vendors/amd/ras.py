@@ -8,7 +8,7 @@ from nodetally_probes.api import Condition, Finding
 from nodetally_probes.linux.sysfs import list_names, read_text
 
 _MEMORY, _BAD_PAGES = "umc", "gpu_vram_bad_pages"
-# The driver uses the second name for every block when it reports errors through ACA.
+# The driver uses the name `aca_<block>` for every block when it reports errors through ACA.
 _BLOCK_FILE = re.compile(r"(\w+)_err_count|aca_(\w+)")
 # A deferred error is an uncorrected one whose data nothing has used yet.
 _ERRORS = {"ue": "uncorrected", "de": "deferred"}
@@ -38,7 +38,7 @@ class Ras:
         self._counts: dict[str, Counter[str] | None] = {}
 
     def read(self) -> Errors:
-        """Read everything the first time. After that, whatever is not known to be clean."""
+        """Read every block at first. Later, a clean block other than memory is read in turns."""
         self._refresh()
         memory = self._counts.get(_MEMORY)
         errors = Errors(
@@ -64,7 +64,7 @@ class Ras:
                     f"{block}: {counts[key]} {word}" for key, word in _ERRORS.items() if counts[key]
                 ]
             elif counts["de"]:
-                # The reading already tells of `ue`.
+                # The reading `ecc_uncorrected_errors` already reports `ue`.
                 deferred = Condition(Finding.ECC_UNCORRECTED, f"{counts['de']} deferred")
                 errors.conditions.append(deferred)
         if outside_memory:

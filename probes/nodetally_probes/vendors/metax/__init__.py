@@ -26,7 +26,7 @@ VENDOR = Vendor(
     probe=f"{__name__}.probe:opened",
     quirks=Quirks(
         read_log=read_line,
-        # This resets the cards that are linked to it as well.
+        # mx-smi also resets the cards that are linked to the chosen card.
         reset_tool=ResetTool((Reset(("mx-smi", "-r", "-i", "{address}"), is_shared=True),)),
         unset_for_ray=("MACA_VISIBLE_DEVICES",),
         index_order={"MACA_DEVICE_ORDER": "PCI_BUS_ID"},

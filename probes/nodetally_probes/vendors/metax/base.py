@@ -144,7 +144,7 @@ class MetaxCard:
         return items[: size.value] if self._ask(query, *arguments, *ordered) else []
 
     def processes(self) -> list[ProcessInfo] | None:
-        """The first call gives the count; room is left for processes that start meanwhile."""
+        """The card's processes. A first call counts them, and the second leaves room for more."""
         size = c_uint(0)
         if not self._ask("SingleGpuProcess", ctypes.byref(size), (ProcessInfo * 1)()):
             return None

@@ -45,7 +45,8 @@ class Extension:
         self._api = package
         if library is None:
             return
-        # The two are never mixed, because a handle is only known to suit the one that made it.
+        # The package and our binding are never mixed, because a handle is only known to work with
+        # the one that made it.
         if all(hasattr(package, name) for name in (*ExtensionCall, "MXSMLEXError")):
             # Left alone, the package ignores the loader's path and walks all of /opt.
             package.mxSmlExLib = library
@@ -84,7 +85,7 @@ def import_package(configured: str | None) -> Any:
 
 
 def _wheels(folder: str) -> list[str]:
-    """The newest comes first."""
+    """The pymxsml wheels in a folder, newest first."""
     found = glob.glob(os.path.join(glob.escape(folder), "pymxsml-*.whl"))
     return sorted(found, key=numeric_order, reverse=True)
 

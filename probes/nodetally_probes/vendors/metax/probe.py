@@ -58,7 +58,7 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
     """Hold libmxsml open."""
     package, real = (None, None) if taps.current.is_replay else _find_sdk(options)
     api, library = Extension(package, real), taps.current.library(real)
-    # The extension's init succeeds even without a driver. Only the base one tells.
+    # The extension API's init succeeds even without a driver. Only the base API's init fails then.
     if code := base.call(library, "mxSmlInit"):
         raise ProbeError(_INIT_STATES.get(code, ProbeState.FAILED), f"mxSmlInit returned {code}")
     _whole(api, ExtensionCall.INIT)
@@ -186,7 +186,8 @@ class _Mxsml:
         card, identity = self._find(identity, min(count, MAX_SLOTS))
         layout = partitions.Layout(surely_whole=count == len(self._slots))
         layout = self._layouts.setdefault(card.device_id, layout)
-        # Each die or slice has a slot. The first speaks for the whole card, and the rest repeat it.
+        # Each die or slice has a slot. The first slot reads the whole card, and the other slots
+        # repeat its report.
         first, report = self._this_round.get(card.device_id, (slot, None))
         if report is None or first == slot:
             report = self._read_card(card, layout, identity, int(slot))
@@ -194,7 +195,7 @@ class _Mxsml:
         return report
 
     def _find(self, identity: Identity, count: int) -> tuple[base.MetaxCard, Identity]:
-        """A device in the base API, whose ids need not be the extension's, and its full name."""
+        """The device in the base API, which may use other ids, and its completed identity."""
         address, uuid = identity.pci_address, identity.uuid
         # The likeliest id comes first, so that no other card, which may be hung, is touched.
         by_index = (identity.index or 0) * count // len(self._slots)
@@ -262,7 +263,7 @@ class _Mxsml:
         )
 
     def _top_clock(self, card: base.MetaxCard) -> int | None:
-        """It never changes, so it is asked only until the library has given an answer."""
+        """The highest clock. It never changes, so it is asked only until the library answers."""
         if card.device_id in self._top_clocks:
             return self._top_clocks[card.device_id]
         errors, top = len(card.errors), sensors.top_clock(card)
@@ -278,7 +279,7 @@ class _Mxsml:
         return known
 
     def _board(self, card: base.MetaxCard) -> tuple[str | None, str | None]:
-        """The serial number and the firmware's version, which are asked until one is given."""
+        """The serial and the firmware's version, asked again until the library gives either."""
         if not any(self._boards.get(number := card.device_id, ())):
             self._boards[number] = (
                 native.stamped(base.string(self._library, "mxSmlGetBoardSerial", number)),

@@ -26,7 +26,8 @@ def _usable_together(devices: Sequence[KnownDevice]) -> list[str]:
     gpu_instances: set[tuple[str | None, int | None]] = set()
     for device in devices:
         if (part := device.partition) and part.kind == "mig":
-            # Without both of its numbers, it may share a GPU instance with any other on its card.
+            # An instance without both of its numbers may share a GPU instance with
+            # any other on its card.
             gpu_instance = device.parent, None if part.subnumber is None else part.number
             if gpu_instance in gpu_instances or len(gpu_instances) >= _most_instances(device):
                 continue

@@ -7,7 +7,7 @@ from nodetally_probes.api import Condition, Finding
 
 
 class Inspection(NamedTuple):
-    """The findings that one query can show, and those that it did; None if it gave no answer."""
+    """The findings that one query can show, and the conditions that it found; None if unknown."""
 
     findings: tuple[Finding, ...]
     conditions: list[Condition] | None

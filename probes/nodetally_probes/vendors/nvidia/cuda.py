@@ -1,4 +1,4 @@
-"""The self-test: NVML can be content with a GPU on which CUDA cannot start."""
+"""The self-test. NVML can report no trouble on a GPU on which CUDA cannot start."""
 
 import ctypes
 import os
@@ -8,7 +8,7 @@ from nodetally_probes.api.self_test import SelfTestResult, Step
 
 _LIBRARY = "libcuda.so.1"
 _BYTES = 64 * 2**20
-# Between them, each bit is both set and clear.
+# Between them, the two patterns both set and clear each bit.
 _PATTERNS = (0xA5, 0x5A)
 _ECC_UNCORRECTABLE = 214
 # An exception on the device: an illegal address, a timeout, a stack error, an illegal instruction,

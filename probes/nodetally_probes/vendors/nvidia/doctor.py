@@ -31,7 +31,7 @@ def diagnose(root: Path, container: bool) -> Iterator[Observation]:
 def _uvm(root: Path) -> Observation:
     subject, main = "nvidia uvm", root / "dev" / _UVM_FILES[0]
     if absent := [f"/dev/{name}" for name in _UVM_FILES if not (root / "dev" / name).exists()]:
-        # No problem by itself: the first CUDA program may create them.
+        # Missing files are only a note, because the first CUDA program may create them.
         step = "If CUDA cannot start, as in a container, run `nvidia-modprobe -u -c 0` as root."
         return Observation("note", subject, f"there is no {' or '.join(absent)}", step)
     if not os.access(main, os.R_OK | os.W_OK):

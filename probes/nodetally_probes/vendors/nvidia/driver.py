@@ -9,7 +9,7 @@ from nodetally_probes.linux.sysfs import read_text
 
 LIBRARY = "libnvidia-ml.so.1"
 DEVICE_FILES = ("nvidia*", "nvidia-caps/*")
-# The GPU Operator's validator writes this, and removes it as it stops. It is only a hint.
+# The GPU Operator's validator writes this file, and removes it as it stops, so it is only a hint.
 _OPERATORS_NOTE = "run/nvidia/validations/driver-ready"
 # The Operator's driver container comes before the host, where a library may have been left behind.
 # GKE's root and the two of Talos follow.
@@ -36,7 +36,7 @@ class Installation(NamedTuple):
 
 
 def installations(host_root: Path, driver_root: str | None) -> Iterator[Installation]:
-    """Those below the root that the settings name, or else wherever one is known to be put."""
+    """The copies of NVML below `driver_root`, or else below every known driver root."""
     note = read_text(host_root / _OPERATORS_NOTE) or ""
     noted = re.findall(r"^NVIDIA_DRIVER_ROOT=(/.*)", note, re.MULTILINE)
     for name in [driver_root] if driver_root else dict.fromkeys((*noted, *_ROOTS)):

@@ -56,7 +56,7 @@ class EventWatcher:
         return None
 
     def xids_heard(self, gpu: Gpu) -> int | None:
-        """How many Xids all GPUs have had; None while those of this one would not be heard."""
+        """How many Xids all GPUs have had; None while this GPU's Xids would not be heard."""
         is_heard = _key(gpu.handle) in self._watched and _UNSUPPORTED not in gpu.rotation.notes
         return self._xids if is_heard and not self._wait_error else None
 
@@ -85,10 +85,12 @@ class EventWatcher:
                 event = pynvml.nvmlEventSetWait(self._set, 0 if closing else _WAIT_MILLISECONDS)
             except pynvml.NVMLError as error:
                 if closing:
-                    return  # Not sooner: what the set still holds, no other worker may have heard.
+                    # The set is drained first, since no other worker may have heard its events.
+                    return
                 is_expected = error.value in (Code.TIMEOUT, Code.GPU_IS_LOST)
                 self._wait_error = None if is_expected else f"waiting for Xids fails: {error}"
-                # Mostly the time is up. But a lost GPU makes the wait fail at once: do not spin.
+                # Usually the wait has timed out. But a lost GPU makes it fail at
+                # once, and the loop must not spin.
                 if time.monotonic() - began < _LEAST_SECONDS:
                     self._closing.wait(_LEAST_SECONDS)
                 continue

@@ -28,7 +28,8 @@ _TROUBLES = {
     4: "a route is unhealthy",
     6: "an access timeout is being recovered",
 }
-# Declared here, since most releases of the binding make the UUID too long and the state too wide.
+# These fields are declared here, since most releases of the binding make the UUID
+# too long and the state too wide.
 _MEMBERS = (("cluster", c_uint8 * 16), ("status", c_uint), ("clique", c_uint), ("state", c_uint8))
 _INFO_V2 = 0x02000024
 
@@ -105,7 +106,7 @@ def _is_fully_wired(identity: Identity, states: dict[int, bool]) -> bool:
 def _link_states(
     gpu: Gpu, identity: Identity, count: int | None, xids: int | None
 ) -> dict[int, bool]:
-    """Whether each link is up. Empty if any could not be asked, since a part would look short."""
+    """Whether each link is up. Empty if any link gave no answer, or the count would look low."""
     if count and _generation(identity) >= 9:
         # One call for all links. A link that is asleep has a state of its own, and is up.
         ids = [(LINK_STATE, link) for link in range(min(count, _MAX_LINKS))]
@@ -116,7 +117,8 @@ def _link_states(
         has_lost_one = not all(states.values()) and _is_fully_wired(identity, states)
         return has_lost_one or (bool(states) and xids is None)
 
-    # Each link is a call of its own here. A link that fails raises an Xid, on either of its GPUs.
+    # Here each link takes a call, so they are asked rarely, and again after any Xid. A link that
+    # fails raises an Xid on either of its GPUs.
     return gpu.periodic(EACH_MINUTE, _ask_each_link, count, again=is_worth_watching, basis=xids)
 
 
@@ -134,7 +136,7 @@ def _ask_each_link(gpu: Gpu, count: int | None) -> dict[int, bool]:
 
 
 def _info(gpu: Gpu) -> Any:
-    """None if it cannot be had. Its state is 0 where there is no fabric."""
+    """The GPU's fabric info; None if it cannot be had. Its state is 0 where there is no fabric."""
     if gpu.get("GetGpuFabricInfoV", ctypes.byref(newer := _InfoV2(_INFO_V2))) is not None:
         return newer
     if gpu.has_failed("GetGpuFabricInfoV"):
@@ -146,8 +148,8 @@ def _conditions(info: Any, is_whole: bool) -> Iterator[Condition]:
     if not info.state:
         return
     troubles = [text for shift, text in _TROUBLES.items() if info.health_mask >> shift & 3 == 1]
-    # It is not known that CUDA fails on a split card, for which MIG suspends the registration, or
-    # on one that the driver has left out of the fabric.
+    # A split card, whose registration MIG suspends, and a card that the driver has left out of the
+    # fabric are only degraded, because CUDA is not known to fail on them.
     if info.state in _PENDING and not is_whole:
         troubles.append(f"{_PENDING[info.state]} under MIG")
     elif info.state in _PENDING:
@@ -166,6 +168,6 @@ def _clique(info: Any) -> str | None:
     # A fabric that ends at the node has a UUID of zeros, which must not join it to other nodes.
     if info.state != _COMPLETED or info.status or not any(cluster := bytes(info.cluster)):
         return None
-    # By hand, since the uuid module would add its imports to every worker's memory.
+    # The UUID is formatted by hand, since the uuid module would add to every worker's memory.
     groups = (cluster[a:b].hex() for a, b in pairwise((0, 4, 6, 8, 10, 16)))
     return f"{'-'.join(groups)}.{info.clique}"

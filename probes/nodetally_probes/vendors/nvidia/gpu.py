@@ -66,7 +66,8 @@ _NO_SUCH_FIELD = frozenset(
         Code.DEPRECATED,
     }
 )
-# These may be for root alone. Every GPU would then be denied, so that is a note on the probe.
+# These queries may be for root alone. Every GPU would then be denied, so a denial is a note on the
+# probe and not a reason on the device.
 _PRIVILEGED = (
     "GetSramEccErrorStatus",
     "GetUnrepairableMemoryFlag_v1",
@@ -85,8 +86,9 @@ _PRIVILEGED = (
 )
 # The address of a link's far end where that is a switch which this host's bus does not show.
 _UNSEEN_SWITCH = "FFFF:FF:FF.0"
-# The member of a field value's union, by its value type. Type 0 is a double, but we read none, and
-# some drivers leave it at that for the ECC counts and the memory's temperature.
+# The member of a field value's union, by its value type. Type 0 means a double, but is read as an
+# integer: we ask for no doubles, and some drivers leave the type at 0 for the ECC counts and the
+# memory's temperature.
 _UNION_MEMBERS = ("ullVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
@@ -112,7 +114,7 @@ class Gpu:
         self.errors: list[str] = []
         self.denied: set[str] = set()
         self.rotation = Rotation()
-        # What the driver said of each field value in this poll, and those that were wanted.
+        # What the driver said of each field value in this poll, and the fields that were wanted.
         self._fetched: dict[Field, Any] = {}
         self._wanted: dict[Field, None] = {}
 
@@ -226,7 +228,8 @@ class Gpu:
     def fields(self, *ids: Field) -> dict[Any, Any]:
         """Those field values that the driver has. Each has its own return code.
 
-        A poll's first call also fetches all that the last poll wanted, and mostly is the only one.
+        A poll's first call also fetches all that the last poll wanted, so one call usually
+        suffices.
         """
         if new := [id for id in ids if id not in self._fetched]:
             new = list(dict.fromkeys((*new, *(() if self._fetched else self.rotation.fields))))

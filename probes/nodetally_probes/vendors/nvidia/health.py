@@ -61,7 +61,7 @@ def read(gpu: Gpu, throttle: tuple[str, ...] | None) -> tuple[list[Inspection], 
         gpu.field(id, "GetTotalEccErrors", kind, _VOLATILE)
         for id, kind in zip(ECC_TOTALS, (_CORRECTED, _UNCORRECTED), strict=True)
     ]
-    # The lifetime counts rise only with those since the driver was loaded.
+    # The lifetime counts rise only when the counts since the driver was loaded do.
     lifetime, mode = gpu.periodic(FIXED, _ecc_record, basis=errors)
     readings = {
         "ecc_lifetime_corrected_errors": lifetime[0],

@@ -9,7 +9,7 @@ from nodetally_probes.vendors.nvidia.recovery import RECOVERY_ACTIONS
 # The address has no function, and a MIG instance's numbers may follow it.
 _XID = r"NVRM: Xid \((?:PCI:)?([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})[^)]*\): ([0-9]{1,3}),"
 _NVLINK_XIDS, _RECOVERY_XID = range(144, 151), 154
-# These follow the process's name, so the last match is the driver's own.
+# These texts follow the process's name in a line, so the last match is the driver's own.
 _SEVERITY = r".*\b(Fatal|Nonfatal) +XC[0-9] +i[0-9] +Link\b"
 _ACTIONS = r".*recovery action changed from 0x([0-9a-f]{1,8}) \([^()]*\) to 0x([0-9a-f]{1,8})\b"
 
@@ -22,7 +22,7 @@ _OF_ALL_GPUS = {
     r"nvidia-nvswitch[0-9]+: SXid \([^)]*\): [0-9]+, Fatal,": Signal(
         "nvswitch_fatal", of_node=True
     ),
-    # As the module loads, it prints the first before it probes the cards, and the second after.
+    # As the module loads, it prints this line before it probes the cards, and the next line after.
     r"nvidia-nvlink: Nvlink Core is being initialized": Signal(
         cures=(*_CURED_BY_RELOAD, "probe_failed")
     ),
@@ -68,5 +68,5 @@ def _recovery(address: str, *change: int) -> Signal | None:
         return None
     if old == "reset_required" and not new:
         return Signal(address=address, cures=_CURED_BY_RESET)
-    # Only the action that it names is over: uvm's call for a reboot, for one, stands.
+    # Only the old action that the line names is over. For example, uvm's call for a reboot stands.
     return Signal(new, address=address, cures=(old,) if old not in ("", new) else ())

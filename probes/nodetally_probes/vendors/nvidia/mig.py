@@ -29,7 +29,7 @@ def instances(gpu: Gpu, card: Identity, options: Options) -> tuple[DeviceReport,
             report = _read(instance, slot, uuid, card, options)
             gpu.errors += instance.errors
             gpu.denied |= instance.denied
-            # One that was destroyed just now answers nothing.
+            # An instance that was destroyed just now answers nothing.
             if report.identity.uuid or report.readings:
                 found.append(report)
     listing = ("GetMaxMigDeviceCount", "GetMigDeviceHandleByIndex")

@@ -53,7 +53,7 @@ def compute_mode(gpu: Gpu, users: sensors.Users) -> list[Inspection]:
     """Who may open a whole card or a MIG instance."""
     mode = gpu.periodic(SLOW, Gpu.get, "GetComputeMode", again=bool)
     exclusive = None if mode is None else mode in (_EXCLUSIVE_THREAD, _EXCLUSIVE_PROCESS)
-    # This passes with the job, so it is no fault that should stand while it cannot be asked.
+    # Being in use ends with the job, so it is never left unchecked, which would make it stand.
     in_use = bool(exclusive and users.computing)
     return [
         found(Finding.COMPUTE_PROHIBITED, None if mode is None else mode == _PROHIBITED),

@@ -87,7 +87,7 @@ def _obstacle(library: str) -> str | None:
 
 
 def _opens_unattached() -> bool:
-    """Open NVML without touching a GPU, if it can list them so. Most drivers then count none."""
+    """Open NVML without touching a GPU. False if it then counts none, as most drivers do."""
     nvml().nvmlInitWithFlags(_INIT_NO_ATTACH)
     if optional("nvmlDeviceGetCount"):
         return True
@@ -157,7 +157,8 @@ class _Nvml:
         if gpu.denied and not partitions and all(value is None for value in readings.values()):
             raise DeviceError(Finding.ACCESS_DENIED, "no reading is allowed")
 
-        # These come after the checks above, which a remembered value would wrongly satisfy.
+        # These readings come after the checks above, which a remembered value would
+        # wrongly satisfy.
         link = gpu.periodic(FIXED, _pcie_link, self._root, identity)
         if options.sensors:
             readings |= sensors.slow(gpu, bool(readings["utilization_ratio"]), link)
@@ -232,7 +233,7 @@ def _pcie_link(gpu: Gpu, root: Path, identity: Identity) -> pcie.Link:
 
 
 def _pcie_widths(gpu: Gpu, link: pcie.Link) -> dict[str, int | None]:
-    """While sysfs shows a full link, it will also show when that narrows."""
+    """The link's widths. NVML is asked rarely while it and sysfs both show the full width."""
     on_bus = link.width_on_bus()
     width = gpu.periodic(
         SLOW, Gpu.get, "GetCurrPcieLinkWidth", again=lambda now: not now == on_bus == link.allowed

@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-# Polls from one asking to the next. Even a name is asked again, in case the library was wrong.
+# Polls between two runs of a query. Even a name is asked again, in case the library was wrong.
 SLOW, FIXED = 4, 60
 # So many polls, or fewer where that would take longer than a minute.
 EACH_MINUTE = 12
@@ -17,7 +17,7 @@ class _Kept(NamedTuple):
     answer: Any
     due: int
     basis: object
-    # The time by which it must have been asked again, whatever the count of polls.
+    # The time by which the query must have been repeated, whatever the count of polls.
     latest: float
 
 
@@ -44,7 +44,7 @@ class Rotation:
         self._began, self._pace = (now := time.monotonic()), now - self._began
 
     def of_part(self, slot: int, uuid: str | None) -> "Rotation":
-        """The rotation of the MIG instance in a slot. A new instance gets a new one."""
+        """The rotation of the MIG instance in a slot. A new instance gets a new rotation."""
         owner, rotation = self._parts.get(slot, (None, None))
         if rotation is None or uuid is None or uuid != owner:
             rotation = Rotation(self._offset + slot, self._slow_polls)

@@ -106,7 +106,7 @@ def processes(gpu: Gpu) -> tuple[Process, ...] | None:
 
 
 class Users(NamedTuple):
-    """Who is on a GPU or a MIG instance. Either is None if it cannot be told."""
+    """The users of a GPU or a MIG instance. A field is None if it is unknown."""
 
     computing: tuple[Process, ...] | None
     in_use: bool | None

@@ -153,7 +153,7 @@ def _call(name: str, arguments: list[Any], answer: Callable[[], Any]) -> Call:
             return call | {"answer": 0, "filled": [answer()]}
         return call | {"answer": answer()}
     except _NoValueError as error:
-        # Only the function that is called past the binding returns its code.
+        # Only the query that bypasses the binding returns its error code. The others raise it.
         return call | {"answer" if name.endswith("Flag_v1") else "error": error.code}
 
 
@@ -300,7 +300,7 @@ def _clock_reasons(gpu: _Values) -> int:
 
 
 def _ecc_errors(gpu: _Values, group: str, uncorrected: bool) -> int:
-    """Before Ampere there is a total for each kind. Since then there is a count for each place."""
+    """Sum the errors. Before Ampere each kind has a total; since then each location has a count."""
     counts = gpu.part(f"ecc_errors/{group}")
     total = "double_bit/total" if uncorrected else "single_bit/total"
     word = "_uncorrectable" if uncorrected else "_correctable"

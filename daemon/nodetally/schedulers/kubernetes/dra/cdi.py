@@ -15,7 +15,8 @@ from nodetally.schedulers.kubernetes.dra.gpus import OfferedGpu
 from nodetally.schedulers.kubernetes.patches import Json
 from nodetally_probes.linux.sysfs import list_names
 
-# Below the host's root. Runtimes call the second /var/run/cdi, and let it override the first.
+# Both folders are below the host's root. Runtimes know `run/cdi` as /var/run/cdi, and let it
+# override `etc/cdi`.
 STATIC_FOLDER, RUNTIME_FOLDER = "etc/cdi", "run/cdi"
 _log = logging.getLogger("nodetally")
 
@@ -23,8 +24,8 @@ _log = logging.getLogger("nodetally")
 class Access(NamedTuple):
     """The edits that give a container one GPU.
 
-    A vendor's are copied, never referred to. The kubelet keeps an id across a reboot, after which
-    `amd.com/gpu=1` may be another card.
+    A vendor's edits are copied, never referred to by id. The kubelet keeps an id across a reboot,
+    after which `amd.com/gpu=1` may be another card.
     """
 
     edits: Json
@@ -64,7 +65,7 @@ def access(gpu: OfferedGpu, all_files: Collection[str], catalogue: Catalogue, ro
         )
     controls = [file for file in containers.control_files if (root / file[1:]).exists()]
     has_files = controls or (root / device.device_files[0][1:]).exists()
-    # Where the host's /dev is out of our sight, only the runtime can tell.
+    # If the host's /dev is not visible here, only the runtime can tell whether the file exists.
     if not has_files and (root / "dev").is_dir():
         raise _without_cdi(gpu, f"the host has no {device.device_files[0]}")
     if any(id.startswith(f"{containers.operators_kind}=") for id in catalogue):
@@ -72,7 +73,7 @@ def access(gpu: OfferedGpu, all_files: Collection[str], catalogue: Catalogue, ro
     files = [*device.device_files, *_linked_files(gpu, root), *controls]
     edits: Json = {"deviceNodes": [{"path": file} for file in files]}
     if containers.runtime_variable:
-        # An image may set it to `all`, which the vendor's runtime would obey.
+        # An image may set this variable to `all`, which the vendor's runtime would obey.
         edits["env"] = [f"{containers.runtime_variable}={device.uuid or 'void'}"]
     return Access(edits)
 
@@ -89,7 +90,7 @@ def _without_cdi(gpu: OfferedGpu, obstacle: str) -> ClaimError:
 def _devices(text: str, kinds: Collection[str]) -> Catalogue:
     if not any(kind in text for kind in kinds):
         return {}
-    # JSON is YAML but for tabs.
+    # A YAML parser reads JSON too, once the tabs are gone.
     spec, found = yaml.safe_load(text.expandtabs(1)), {}
     if spec["kind"] in kinds:
         version = tuple(map(int, re.findall(r"[0-9]+", spec["cdiVersion"])))
@@ -102,12 +103,15 @@ def _devices(text: str, kinds: Collection[str]) -> Catalogue:
 
 
 def _lists(edits: Json) -> Json:
-    """Every kind of edit is a list but `intelRdt`, which is no GPU's."""
+    """The edits that are lists. Only `intelRdt` is not a list, and no GPU needs it."""
     return {kind: items for kind, items in dict(edits).items() if isinstance(items, list)}
 
 
 def _vendor_id(gpu: OfferedGpu, all_files: Collection[str], catalogue: Catalogue) -> str | None:
-    """A name alone proves nothing: the file may be older than the numbers of the devices."""
+    """The vendor's CDI device that has exactly this GPU's device files.
+
+    A matching name proves nothing, because the CDI file may predate the present device numbers.
+    """
     kind, own = gpu.containers.cdi_kind, set(gpu.device.device_files)
     by_uuid = f"{kind}={gpu.uuid}"
     if not own:

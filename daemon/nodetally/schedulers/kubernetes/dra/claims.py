@@ -20,7 +20,7 @@ class Grant(NamedTuple):
     request: str
     name: str
     gpu: OfferedGpu
-    # A monitor with admin access takes whatever there is, and holds none of it.
+    # A claim with admin access, such as a monitor's, may use a device without holding it.
     is_admin: bool
 
 
@@ -62,7 +62,7 @@ def refuse_withdrawn(names: Iterable[str], gpus: Gpus, shards: int) -> None:
 
 
 def shares(granted: Iterable[Grant], shards: int) -> dict[str, Fraction]:
-    """How much of each GPU, by its name."""
+    """The share of each GPU that is granted, by the GPU's name."""
     counts = Counter(grant.gpu.name for grant in {g.name: g for g in granted}.values())
     return {name: Fraction(count, shards) for name, count in counts.items()}
 
@@ -74,7 +74,10 @@ def _refusal(gpu: OfferedGpu) -> ClaimError:
 
 
 def _refuse_split(granted: Sequence[Grant], shards: int) -> None:
-    """Only a constraint in the claim keeps shards together; a device class cannot hold one."""
+    """Refuse a request whose shards lie on several GPUs, unless it gets each GPU whole.
+
+    Only a constraint in the claim keeps shards together; a device class cannot hold constraints.
+    """
     for request in dict.fromkeys(grant.request for grant in granted):
         own = shares((grant for grant in granted if grant.request == request), shards)
         if len(own) > 1 and min(own.values()) < 1:

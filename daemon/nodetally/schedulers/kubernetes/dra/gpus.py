@@ -12,14 +12,14 @@ from nodetally_probes.api.quirks import Containers
 from nodetally_probes.vendors import quirks_of
 
 DRIVER = "gpu.nodetally.io"
-# A name may have 63 characters, and a shard's ends in up to 13 of its own.
+# A name may have 63 characters, and a shard's name adds up to 13 to its GPU's name.
 _LONGEST_NAME = 50
 
 
 class OfferedGpu(NamedTuple):
     """A card or a partition, which a pod could be given."""
 
-    # The device's UUID, or the nearest thing that it has; then its card's.
+    # The device's UUID, or a stand-in if it has none; and the same for its card.
     uuid: str
     card: str
     device: Device
@@ -32,7 +32,7 @@ class OfferedGpu(NamedTuple):
 
     @property
     def is_shareable(self) -> bool:
-        """Whether two pods could use it at once."""
+        """Whether two pods could use the GPU at once."""
         return not self.device.has_reason("exclusive_process", "exclusive_in_use")
 
 
@@ -41,7 +41,7 @@ Gpus = Mapping[str, OfferedGpu]
 
 
 def gpus_of(node: Node) -> dict[str, OfferedGpu]:
-    """Those of the vendors that the driver serves, whether or not they can take work."""
+    """The GPUs of the vendors that this driver serves, whether or not they can take work."""
     uuids = _uuids(node)
     gpus = (
         OfferedGpu(uuids[d.id], uuids[_card_id(d)], d, containers)
@@ -59,19 +59,19 @@ def is_listing(node: Node) -> bool:
 
 
 def last_known(known: Gpus, node: Node | None) -> Gpus:
-    """The node's GPUs, with each that cannot be told as it is in `known`."""
+    """The node's GPUs. A GPU whose verdict is `unknown` keeps its entry from `known`."""
     if node is None:
         return known
     now = gpus_of(node)
     for name, gpu in now.items():
-        # A suspect stays one, so that a pod which was given it waits for the outcome.
+        # A suspect stays `unknown`, so that a pod which was given it waits for the trial's outcome.
         if gpu.device.verdict is Verdict.UNKNOWN and not is_suspect(gpu.device):
             now[name] = known.get(name, gpu)
     return {**known, **now} if is_listing(node) else now
 
 
 def shard_name(name: str, shard: int, shards: int) -> str:
-    """It holds the number of shards, so that a claim's share cannot change under it."""
+    """A shard's name. It includes the number of shards, so that a claim's share cannot change."""
     return name if shards == 1 else f"{name}-{shard}of{shards}"
 
 
@@ -88,7 +88,7 @@ def _card_id(device: Device) -> str:
 
 
 def _uuids(node: Node) -> dict[str, str]:
-    """By id. No two are equal, or a share could be matched across two devices."""
+    """Each device's UUID by its id, made unique so that no share is matched across two devices."""
     found: dict[str, str] = {}
     cards = [device for device in node.devices if not device.partition]
     own = {d.id: d.uuid or f"{d.vendor}-{d.serial or d.id}" for d in cards}

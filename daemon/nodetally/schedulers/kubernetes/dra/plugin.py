@@ -23,7 +23,7 @@ _log = logging.getLogger("nodetally")
 
 @contextlib.contextmanager
 def serving(registry: Path, preparer: Preparer) -> Iterator[None]:
-    """Serve, and then remove the socket, by which the kubelet knows. Raises RefusedError."""
+    """Serve, then remove the socket, which tells the kubelet we are gone. Raises RefusedError."""
     # The kubelet passes over a file whose name begins with a dot.
     with sockets.claimed(registry, f".{DRIVER}.lock", "nodetally kubernetes --dra") as folder:
         server = folder.serve(f"{DRIVER}.sock", _Calls(preparer).services())

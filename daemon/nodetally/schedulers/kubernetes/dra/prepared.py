@@ -19,7 +19,7 @@ from nodetally.text import is_dns_name
 
 _KIND = f"{DRIVER}/claim"
 _RECORD = f"{DRIVER}/prepared"
-# The first with annotations.
+# The first CDI version that has annotations.
 _VERSION = (0, 6, 0)
 
 
@@ -43,7 +43,8 @@ def cdi_spec(
 ) -> Json:
     """A CDI device for each GPU of a claim. `shares` and `accesses` are by the GPU's name."""
     gpus = {grant.gpu.name: grant.gpu for grant in granted}
-    # A container may take several of them, and a variable has one value. The least is safe for all.
+    # A container may take several of the GPUs, but a variable has only one value. The smallest
+    # share is safe for all of them.
     variables = [f"NODETALLY_GPU_SHARE={float(min(shares.values())):g}"]
     if memory := min(int(shares[name] * (g.device.memory_bytes or 0)) for name, g in gpus.items()):
         variables.append(f"NODETALLY_GPU_MEMORY_BYTES={memory}")
@@ -75,35 +76,36 @@ def _joined(edits: Iterable[Mapping[str, Any]]) -> Json:
 
 
 def outdated(held: Sequence[Holding], gpus: Gpus, shards: int) -> dict[str, str]:
-    """The cards that are held under names which are no longer offered, each with such a claim.
+    """The cards that a claim holds under a name which is no longer offered, each with that claim.
 
-    The scheduler takes the new names for free ones, so these cards must wait.
+    The scheduler thinks that a card's new names are free, so the card must not be offered until the
+    claim has ended.
     """
     return {h.card: h.claim for h in held if not gpu_named(gpus, h.name, shards)}
 
 
 class Prepared:
-    """The files. Every method may raise OSError."""
+    """The CDI files of the prepared claims. Every method may raise OSError."""
 
     def __init__(self, root: Path) -> None:
         self._folder = root / RUNTIME_FOLDER
 
     def read(self, uid: str) -> list[Holding]:
-        """Nothing if the claim is not prepared."""
+        """What a claim holds; empty if the claim is not prepared."""
         return list(_holdings(self._file(uid)))
 
     def held(self) -> list[Holding]:
-        """By all claims but those of monitors."""
+        """What all claims hold, except claims with admin access."""
         files = sorted(self._folder.glob(f"{DRIVER}-*.json"))
         return [holding for file in files for holding in _holdings(file) if not holding.is_admin]
 
     def write(self, uid: str, spec: Json) -> None:
-        """The runtime sees the file whole or not at all."""
+        """Write a claim's file, so that the runtime sees it whole or not at all."""
         self._folder.mkdir(parents=True, exist_ok=True)
         replace_file(self._file(uid), json.dumps(spec, indent=1) + "\n", flush=False)
 
     def remove(self, uid: str) -> None:
-        """It need not exist."""
+        """Remove a claim's file, if it exists."""
         self._file(uid).unlink(missing_ok=True)
 
     def _file(self, uid: str) -> Path:
@@ -113,8 +115,8 @@ class Prepared:
 
 
 def _holdings(file: Path) -> Iterator[Holding]:
-    # A file that is damaged is no use to the runtime either, and is written anew when asked for.
-    # One that cannot be read may well hold a GPU, so that is an error.
+    # A damaged file is of no use to the runtime either, and is written anew when the kubelet asks.
+    # An unreadable file may well hold a GPU, so that error is raised.
     with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
         records = json.loads(json.loads(file.read_text())["annotations"][_RECORD])
         yield from [Holding(*(record[name] for name in Holding._fields)) for record in records]

@@ -19,7 +19,7 @@ _log = logging.getLogger("nodetally")
 
 
 class Preparer:
-    """It runs in the plugin's threads, and needs a `cluster` of its own."""
+    """Prepares claims. It runs in the plugin's threads, and so needs a `cluster` of its own."""
 
     def __init__(self, feed: Feed, cluster: Cluster, publisher: Publisher, root: Path) -> None:
         self._feed, self._cluster, self._publisher, self._root = feed, cluster, publisher, root
@@ -28,7 +28,7 @@ class Preparer:
         self._turn = threading.Lock()
 
     def registered(self) -> None:
-        """The kubelet may just have started, and so deleted the node's slices."""
+        """Note a registration: the kubelet may just have started, and deleted the node's slices."""
         self._publisher.rivals.kubelet_started_at = time.monotonic()
         self._feed.wake()
 
@@ -39,7 +39,8 @@ class Preparer:
         gpus = last_known(self._publisher.gpus, node and as_enforced(node))
         with self._turn:
             if held := self._prepared.read(uid):
-                # The kubelet asks only for a pod that starts. The file stays for those that run.
+                # The kubelet asks only for a starting pod. A refusal keeps the
+                # file, which running pods need.
                 claims.refuse_withdrawn((holding.name for holding in held), gpus, self._shards)
                 return held
             if not gpus:
@@ -58,7 +59,7 @@ class Preparer:
         """Raises ClaimError or OSError."""
         with self._turn:
             self._prepared.remove(uid)
-        # A card may have waited for this claim.
+        # A card may have been withheld until this claim ended.
         self._feed.wake()
 
     def _refuse_taken(self, granted: Sequence[Grant], gpus: Gpus) -> None:

@@ -25,12 +25,12 @@ class Notice(NamedTuple):
 
 
 class Publisher:
-    """It runs in the adapter's main thread."""
+    """Writes the node's ResourceSlice. It runs in the adapter's main thread."""
 
     def __init__(self, cluster: Cluster, prepared: Prepared, shards: int) -> None:
         self._cluster, self._prepared, self.shards = cluster, prepared, shards
         self.rivals = rivals.Rivals()
-        # The plugin's threads read these two, so each is replaced and never changed.
+        # The plugin's threads read `gpus` and `taken`, so both are replaced and never mutated.
         self.gpus: Gpus = {}
         self.taken: rivals.Taken | None = None
         # What the slice last held, for when it is deleted while the daemon cannot tell.
@@ -43,7 +43,7 @@ class Publisher:
         """Raises RefusedError if the node, as it is first seen, does not fit into a slice."""
         self.gpus = last_known(self.gpus, node and as_enforced(node))
         if node and not is_listing(node) and not self._has_fitted:
-            # Running pods need the plugin in order to end, so with any it carries on.
+            # Running pods need the plugin in order to end, so it carries on if any claim is held.
             if (why := slices.overflow(node, self.shards)) and not self._held():
                 raise RefusedError(why)
             self._has_fitted = True
@@ -60,7 +60,8 @@ class Publisher:
                 _log.info("the ResourceSlice has %d devices", len(ours["spec"].get("devices", ())))
             self._published = ours["spec"].get("devices", [])
             self._generation = ours["spec"]["pool"]["generation"]
-        # With `enforce` off, what is out stays as the slice has it. Only a first slice must add it.
+        # With `enforce` off, a device that is out stays as the slice has it. If there has been no
+        # slice yet, the device is offered.
         node = node and as_enforced(node, Verdict.UNKNOWN if self._generation else Verdict.FINE)
         devices, notices = self._offer(node, self.taken)
         if devices != (self._published if ours else []):
@@ -75,7 +76,10 @@ class Publisher:
         return news
 
     def _held(self) -> list[Holding]:
-        """A file that cannot be read must not keep a fault out of the slice. It stops new pods."""
+        """What the claims hold; nothing if a claim's file cannot be read.
+
+        Such a file must not keep a faulty GPU in the slice. `Preparer` refuses new pods meanwhile.
+        """
         with contextlib.suppress(OSError):
             return self._prepared.held()
         return []
@@ -105,7 +109,7 @@ class Publisher:
 
 
 def obstacle(rival: str | None, older_claim: str | None) -> Notice | None:
-    """Why a GPU that can take work might go to two pods."""
+    """Why a working GPU must not be offered, because it might go to two pods; else None."""
     if rival:
         return Notice("OfferedElsewhere", f"already offered by {rival}")
     if older_claim:

@@ -1,4 +1,4 @@
-"""Who else offers the node's GPUs. The scheduler would not notice, and give one to two pods."""
+"""Who else offers the node's GPUs. The scheduler would not notice, and give a GPU to two pods."""
 
 import json
 import math
@@ -11,9 +11,9 @@ from nodetally.schedulers.kubernetes.dra.slices import attribute
 from nodetally.schedulers.kubernetes.patches import Json
 from nodetally_probes.vendors import all_vendors
 
-# A rival that restarts is out of sight for a moment, and for longer when the kubelet does.
+# A rival that restarts is out of sight for a moment, and for longer when the kubelet restarts.
 _RETURN_SECONDS, _RETURN_AFTER_KUBELET_SECONDS = 15, 90
-# After a reboot we may be back before a rival is, so the Node remembers them.
+# After a reboot we may be back before a rival is, so an annotation on the Node records the rivals.
 _ANNOTATION = f"{LABEL_PREFIX}offered-elsewhere"
 # The attributes by which other drivers say which card a device is.
 _NAMING = ("uuid", "parentuuid", "pcibusid", "pciaddress", "pciaddr")
@@ -23,7 +23,7 @@ Taken = Mapping[tuple[str, str], str]
 
 
 def taken(node: Json, slices: Iterable[Json]) -> Taken:
-    """By the Node object and the node's ResourceSlices."""
+    """What others offer, according to the Node object and the node's ResourceSlices."""
     return dict((*_by_plugins(node), *_by_drivers(slices)))
 
 
@@ -77,7 +77,7 @@ def _rival(vendor: str, names: Iterable[str | None], found: Taken) -> str | None
 
 
 def _by_plugins(node: Json) -> Iterator[tuple[tuple[str, str], str]]:
-    # Capacity too: a plugin still has the GPUs that it calls unhealthy.
+    # Capacity counts too, because a plugin still owns the GPUs that it calls unhealthy.
     parts = (node.get("status", {}).get(part, {}) for part in ("capacity", "allocatable"))
     offered = sorted({name for part in parts for name, amount in part.items() if amount != "0"})
     for vendor in all_vendors().values():

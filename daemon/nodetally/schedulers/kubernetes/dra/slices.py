@@ -1,8 +1,9 @@
 """What the node's ResourceSlice should hold. Nothing here needs a feature gate.
 
-A share is several devices of the slice, called shards, and a faulty GPU is left out: with its gate
-off, the API server drops a consumable capacity or a device taint in silence. All is in one slice,
-because one for each GPU can crash the scheduler of Kubernetes 1.34.
+A share is several devices of the slice, called shards, and a faulty GPU is left out. Consumable
+capacity and device taints are not used, because the API server silently drops them while their
+gates are off. All devices are in one slice, because a slice for each GPU can crash the scheduler of
+Kubernetes 1.34.
 """
 
 import math
@@ -35,7 +36,7 @@ def attribute(entry: Json, name: str) -> Any:
 
 
 def usable(node: Node | None, published: Sequence[Json], shards: int) -> list[Json]:
-    """The shards that can take work. What cannot be told stays as it was `published`."""
+    """The shards that can take work. An `unknown` GPU's shards stay as they were `published`."""
     published = [entry for entry in published if attribute(entry, "shards") == shards]
     if node is None:
         return published
@@ -62,8 +63,8 @@ def within_limits(
 ) -> list[Json]:
     """As many shards as limits and reservations leave, in a steady order.
 
-    The names that claims hold go first, and then those that are published. If a repaired GPU took
-    the place of its stand-in, both could be at work, which is over the limit.
+    GPUs that claims hold are chosen first, and then GPUs that are already published. If a repaired
+    GPU took the place of its stand-in, both could be at work, which is over the limit.
     """
 
     def per_gpu(names: Collection[str]) -> Counter[str]:
@@ -74,7 +75,7 @@ def within_limits(
         count = len({attribute(entry, "uuid") for entry in entries})
         left = (count - exact(node.reserved.get(_RESOURCE, 0))) * shards
         if any(gpu.device.verdict is Verdict.UNKNOWN for gpu in gpus_of(node).values()):
-            # The reserved GPU may be one that cannot be told, and must not be taken off twice.
+            # The reserved GPU may be the `unknown` one, and must not be subtracted twice.
             left = max(left, Decimal(on_offer.total()))
         most = max(int(min(left, _ceiling(node) * shards)), 0)
 
@@ -86,7 +87,7 @@ def within_limits(
 
 
 def overflow(node: Node, shards: int) -> str | None:
-    """Why one slice cannot hold the node. Faulty GPUs count, so that no repair is too much."""
+    """Why one slice cannot hold the node. Faulty GPUs count, so that a repair never overflows."""
     amount = _amount(node)
     if (needed := int(amount * shards)) <= MOST_DEVICES:
         return None
@@ -129,7 +130,7 @@ def resource_slice(owner: Json, devices: Sequence[Json], generation: int) -> Jso
 
 
 def slice_name(node_name: str) -> str:
-    """It is fixed, so that there can never be two."""
+    """The slice's name. It depends only on the node's, so that a node never has two slices."""
     if len(node_name) > _LONGEST_NODE_NAME:
         start = node_name[:_LONGEST_NODE_NAME].rstrip(".-")
         node_name = f"{start}.{zlib.crc32(node_name.encode()):08x}"
@@ -176,7 +177,7 @@ def _entry(gpu: OfferedGpu, shard: int, shards: int) -> Json:
 
 
 def _short(text: str) -> str:
-    """One value that is too long would cost the whole slice. The checksum keeps two apart."""
+    """Shorten a value, since one that is too long fails the slice. A checksum keeps it unique."""
     data = text.encode(errors="replace")
     if len(data) <= _LONGEST_VALUE:
         return data.decode()
@@ -184,7 +185,7 @@ def _short(text: str) -> str:
 
 
 def _quantity(size: int) -> str:
-    """Spelt as the server spells it, so that what is read back equals what was written."""
+    """A size as the API server spells it, so that what is read back equals what was written."""
     for shift, unit in ((40, "Ti"), (30, "Gi"), (20, "Mi")):
         if size >> shift and not (size >> 10) % (1 << shift - 10):
             return f"{size >> shift}{unit}"

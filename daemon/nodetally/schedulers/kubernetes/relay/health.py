@@ -10,7 +10,7 @@ from nodetally.kubelet.ids import ids_of
 from nodetally.schedulers.intentions import Intentions
 from nodetally.system.files import replace_file
 
-# The ids of a card that was taken away while it was faulty are never cleared, hence a limit.
+# The ids are limited, because those of a card that was removed while faulty are never cleared.
 _MOST_IDS = 4096
 _log = logging.getLogger("nodetally")
 
@@ -20,7 +20,7 @@ class Withdrawn:
 
     def __init__(self, file: Path) -> None:
         self._file, self._intentions, self._trouble = file, Intentions(), ""
-        # The relay's threads read this, so it is replaced and never changed.
+        # The relay's threads read `out`, so it is replaced and never mutated.
         self.out: Mapping[str, str] = {}
         self._enforce = True
         try:
@@ -34,7 +34,7 @@ class Withdrawn:
 
     @property
     def ids(self) -> Mapping[str, str]:
-        """Those that the kubelet is to be told of."""
+        """The ids to report to the kubelet as unhealthy; none while `enforce` is false."""
         return self.out if self._enforce else {}
 
     def learn(self, node: Node | None) -> None:
@@ -70,7 +70,11 @@ def _after(before: Mapping[str, str], node: Node) -> dict[str, str]:
 
 
 def _judged(device: Device, node: Node) -> tuple[Verdict, str]:
-    """A card that is split, or set aside for a guest, is `held` only because we do not count it."""
+    """A device's verdict for the kubelet, and why.
+
+    A card that is split, or set aside for a guest, is `held` only because nodetally does not count
+    it. That is no reason to withdraw it from the kubelet.
+    """
     if device.verdict is Verdict.HELD and not device.is_within_reach:
         return Verdict.FINE, ""
     if device.has_reason("partitioned"):

@@ -17,15 +17,15 @@ from nodetally.text import as_label
 
 SERVICE = "v1beta1.Registration"
 SOCKET = "kubelet.sock"
-# SOCKET is a link to this one, so that we can listen anew without a plugin's taking notice.
+# SOCKET is a link to this socket, so that we can listen anew without the plugins noticing.
 _LISTENING = "relay.sock"
-# The kubelet waits as long for a plugin's socket.
+# The kubelet waits equally long for a plugin's socket.
 _CONNECT_SECONDS = 10
 _log = logging.getLogger("nodetally")
 
 
 class Registry:
-    """It answers in gRPC's threads, and hands each plugin to the main one through `arrivals`."""
+    """Takes registrations in gRPC's threads, and hands them to the main thread in `arrivals`."""
 
     def __init__(self, kubelets: Folder, own: Folder, wake: Callable[[], None]) -> None:
         self._kubelets, self._own, self._wake = kubelets, own, wake
@@ -51,7 +51,7 @@ class Registry:
             server.stop(grace=None).wait()
 
     def restart_plugins(self) -> None:
-        """NVIDIA's plugin starts over, and registers, when SOCKET is made."""
+        """Make SOCKET anew, at which NVIDIA's plugin starts over and registers again."""
         (link := self._own.path / SOCKET).unlink(missing_ok=True)
         link.symlink_to(_LISTENING)
         self.has_resumed = False
@@ -79,7 +79,7 @@ class Registry:
         return True
 
     def _remember(self, registration: wire.Registration, socket: Path) -> None:
-        """A second name keeps the plugin's socket within reach once a kubelet deletes the first."""
+        """Store the registration, and a hard link to the socket, which a kubelet may delete."""
         file = self._own.path / f"{as_label(registration.resource_name, 40)}.registration"
         try:
             file.with_suffix(".plugin").unlink(missing_ok=True)

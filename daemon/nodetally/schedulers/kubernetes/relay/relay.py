@@ -71,9 +71,9 @@ def run(feed: Feed, path: Path) -> None:
 def _settle(registry: Registry, resources: list[Resource], node: Node | None) -> None:
     """Deal with the list that our last run has left open in a plugin that we went back to.
 
-    NVIDIA's plugin may tell of a bad GPU on that list alone, so we ask for a new one now and then.
-    Only a restart drops the list. That waits until it is harmless: the plugin cannot start while a
-    GPU is lost, and it forgets the GPUs that it has marked.
+    NVIDIA's plugin may report a bad GPU on that list alone, so we ask for a new list now and then.
+    Only a restart of the plugin drops the old list. The restart waits until it is harmless: the
+    plugin cannot start while a GPU is lost, and it forgets the GPUs that it has marked.
     """
     is_unmarked = [resource.read_again() for resource in resources]
     healths = {device.health for device in node.devices} if node else {Health.UNKNOWN}
@@ -117,7 +117,7 @@ class _Offer:
             self._trouble = trouble or ""
 
     def end(self) -> None:
-        """The kubelet then counts all of the resource's devices as unhealthy."""
+        """Stop serving. The kubelet then counts all of the resource's devices as unhealthy."""
         self._stop_serving()
         self.resource.close()
 

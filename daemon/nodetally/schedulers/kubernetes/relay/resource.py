@@ -16,15 +16,15 @@ PLUGIN = "/v1beta1.DevicePlugin/"
 _UNHEALTHY = "Unhealthy"
 # The kubelet admits one pod at a time, and sets no time limit on asking for a preference.
 _ANSWER_SECONDS = 10
-# gRPC gives a call that has no time limit one that is too large to be passed on.
+# For a call with no time limit, gRPC reports a remaining time that is too large to pass on.
 _LONGEST_CALL_SECONDS = 24 * 3600
 _log = logging.getLogger("nodetally")
 
 
 class Resource(grpc.GenericRpcHandler):
-    """It keeps one connection and one list from the plugin, however often the kubelet restarts.
+    """Keeps one connection and one list open to the plugin, however often the kubelet restarts.
 
-    NVIDIA's plugin tells of a bad GPU on just one of its lists, which may be one that was closed.
+    NVIDIA's plugin reports a bad GPU on just one of its lists, and may pick a list that was closed.
     """
 
     def __init__(self, name: str, plugin: grpc.Channel, wake: Callable[[], None]) -> None:
@@ -36,13 +36,13 @@ class Resource(grpc.GenericRpcHandler):
         self._changed = threading.Condition()
         self._theirs: bytes | None = None
         self._withdrawn: Mapping[str, str] = {}
-        # Those of the withdrawn ids that the plugin lists.
+        # The withdrawn ids that the plugin lists, each with its cause.
         self._overruled: dict[str, str] = {}
         self._ours: bytes | None = None
         threading.Thread(target=self._follow_plugin, daemon=True).start()
 
     def withdraw(self, ids: Mapping[str, str]) -> None:
-        """From now on these canonical ids, and no others, are unhealthy by our word."""
+        """From now on, override the health of exactly these canonical ids with `Unhealthy`."""
         with self._changed:
             if ids != self._withdrawn:
                 self._withdrawn = ids
@@ -58,7 +58,7 @@ class Resource(grpc.GenericRpcHandler):
         except (grpc.RpcError, StopIteration):
             return False
         with self._changed:
-            # What our own list has told meanwhile is at least as new.
+            # If the open list has sent an update meanwhile, that update is at least as new.
             if self._theirs is before:
                 self._theirs = devices
                 self._relist()
@@ -84,7 +84,10 @@ class Resource(grpc.GenericRpcHandler):
             call.abort(error.code(), error.details() or "")
 
     def _prefer(self, method: str, request: bytes, _: grpc.ServicerContext) -> bytes:
-        """NVIDIA's plugin asks about every GPU for this, so one bad GPU would fail every pod."""
+        """Pass on a request for a preference, and answer with none if the plugin fails.
+
+        NVIDIA's plugin queries every GPU for this call, so one bad GPU would fail every pod.
+        """
         try:
             ask = self._plugin.unary_unary(method, bytes, bytes)
             return ask(request, timeout=_ANSWER_SECONDS)
