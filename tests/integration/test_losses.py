@@ -21,7 +21,8 @@ def backfill(folder, timeline):
     now = int(time.time()) - 3600 * sum(hours for hours, _ in timeline)
     series = {}
     for hours, samples in timeline:
-        rows = [(s.name, s.labels, s.value) for s in samples or ()] + [("up", {}, bool(samples))]
+        rows = [(s.name, s.labels, s.value) for s in samples or ()]
+        rows += [] if samples == [] else [("up", {}, bool(samples))]
         for name, labels, value in rows:
             labels = {**labels, "instance": "gpu-17:24790", "job": "gpus"}
             text = ",".join(f"{key}={json.dumps(word)}" for key, word in labels.items())
@@ -57,11 +58,17 @@ def test_each_lost_hour_has_one_cause(host, serve, cli, tmp_path):
     timeline += [(1, scrape(daemon, lambda view: view.gpus == (4, 5))), (1, None)]
     cli("clear")
     timeline += [(1, scrape(daemon, lambda view: view.gpus == (5, 5)))]
+    cli("pause")
+    timeline += [(1, scrape(daemon, lambda view: view.state() == "paused"))]
+    cli("resume")
+    daemon.until(lambda view: view.gpus == (5, 5))
     cli("cordon")
     timeline += [(2, scrape(daemon, lambda view: view.gpus == (0, 5)))]
     cli("uncordon")
     split.announce(48)
-    timeline += [(4, scrape(daemon, lambda view: view.gpus == (3, 5)))]
+    broken = scrape(daemon, lambda view: view.gpus == (3, 5))
+    # For an hour of this outage, Prometheus itself is down.
+    timeline += [(1, broken), (1, []), (3, broken)]
     backfill(tmp_path, timeline)
 
     with prometheus(tmp_path) as server:
@@ -74,10 +81,10 @@ def test_each_lost_hour_has_one_cause(host, serve, cli, tmp_path):
         return {row["cause"]: row["gpu_hours"] for row in rows}
 
     # A past that was filled in has no marks of staleness, so each series lingers for five minutes.
-    about = {"abs": 0.15}
+    about = {"abs": 0.2}
     assert hours(answer["lost"]) == pytest.approx({"xid_48": 4, "xid_95": 3, "xid_79": 1}, **about)
-    assert hours(answer["stranded"]) == pytest.approx({"drained": 6, "cordoned": 6}, abs=0.3)
-    assert answer["lost_gpu_hours"] == pytest.approx(20, abs=0.6)
+    assert hours(answer["stranded"]) == pytest.approx({"drained": 6, "cordoned": 6}, abs=0.4)
+    assert answer["lost_gpu_hours"] == pytest.approx(20, abs=0.9)
     assert answer["unscraped_node_hours"] == pytest.approx(1, **about)
     times = answer["time_to_repair"]
     assert (times["repaired"], times["still_out"]) == (2, 1)

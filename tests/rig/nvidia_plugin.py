@@ -64,6 +64,8 @@ class NvidiaPlugin:
 
     def _start(self, stack):
         self._health, self._stopped = dict.fromkeys(self.ids, "Healthy"), threading.Event()
+        # Each start has a channel of its own, so no list of an earlier start takes its news.
+        self._events = queue.SimpleQueue()
         stack.callback(self._stopped.set)
         methods = dict(
             GetDevicePluginOptions=lambda request, call: OPTIONS,
@@ -80,7 +82,7 @@ class NvidiaPlugin:
         self.starts += 1
 
     def _list(self, request, call):
-        health, stopped = self._health, self._stopped
+        health, stopped, events = self._health, self._stopped, self._events
 
         def devices():
             numa_node_1 = packed(packed(1))
@@ -90,7 +92,7 @@ class NvidiaPlugin:
         # Like the original, this does not notice that its caller has gone.
         while not stopped.is_set():
             with contextlib.suppress(queue.Empty):
-                health[self._events.get(timeout=0.05)] = "Unhealthy"
+                health[events.get(timeout=0.05)] = "Unhealthy"
                 yield devices()
 
     def _prefer(self, request, call):

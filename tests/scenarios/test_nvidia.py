@@ -40,6 +40,7 @@ def test_an_h100_is_read_in_full_and_in_base_units(host, show):
         "pods": [],
         "inforom_version": None,
         "throttled_seconds": {"power_cap": 0},
+        "repairs": {},
         "parent": None,
         "partition": None,
         "occupancy": "idle",

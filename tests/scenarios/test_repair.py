@@ -51,7 +51,8 @@ def test_a_gpu_is_reset_proven_and_offered_while_its_neighbour_works_on(host, se
         ({"throttle": 0x40}, None, 0, "it needs no reset"),
         ({"remap_failed": 1}, 95, 1, "Replace the card"),
         ({"field230": 1}, 79, 1, "xid_79 needs a reboot"),
-        ({"compute_mode": 2}, None, 1, "a reset is not its remedy"),
+        ({"ecc_uncorrected": 1}, 151, 1, "restart the virtual machine"),
+        ({"compute_mode": 2, "remap_pending": 1}, None, 1, "a reset is not its remedy"),
         ({"processes": "77:1024"}, 95, 3, "is not idle"),
     ],
 )
@@ -101,6 +102,7 @@ SETBACKS = {
     ),
     "another card": (lambda host, gpu: gpu.set(uuid=host.new_uuid("GPU")), "and was GPU-"),
     "bad memory": (lambda host, gpu: gpu.set(stuck_high=2**32 - 1), "the self-test has failed"),
+    "a launch fails": (lambda host, gpu: gpu.fail(719, "cuCtxSynchronize"), "self-test has failed"),
 }
 
 
@@ -108,6 +110,7 @@ SETBACKS = {
 @pytest.mark.parametrize("setback", SETBACKS)
 def test_a_card_that_is_not_proven_stays_out(host, serve, smi, repair, setback):
     bad, good = host.add_nvidia(2, persistence=1)
+    good.set(processes="77:1024")
     host.install_cuda()
     until_fails(daemon := serve(), bad)
     act, words = SETBACKS[setback]
@@ -281,6 +284,13 @@ def test_what_reaches_further_waits_for_the_whole_node(host, serve, smi, start_r
     daemon.until(lambda view: busy.id in view.offered)
 
 
+def test_an_xid_that_the_policy_makes_fatal_is_repaired_like_one(host, cli):
+    (gpu,) = host.add_nvidia()
+    host.log(f"NVRM: Xid (PCI:{gpu.id[:-2]}): 94, pid=7")
+
+    assert "so a repair would" in cli("repair", "--dry-run", policy__xid_94="unhealthy").stdout
+
+
 def test_the_plan_for_other_vendors(host, cli):
     (alone, _) = host.add_nvidia(2, field91=12, name="NVIDIA A100-SXM4-80GB", capability_major=8)
     alone.set(field230=1)
@@ -342,3 +352,91 @@ def test_a_name_from_the_driver_cannot_become_a_flag(host, cli):
     gpu.set(uuid="--all")
 
     assert "none is known" in cli("repair", "--dry-run", gpu.id).stdout
+
+
+@long
+def test_a_card_that_has_failed_the_self_test_must_pass_one(host, serve, smi, repair):
+    (gpu,) = host.add_nvidia(stuck_high=2**32 - 1)
+    host.install_cuda()
+    until_fails(daemon := serve(), gpu)
+    assert repair().returncode == 1
+    (host.folder / "lib/libcuda.so.1").unlink()
+
+    result = repair()
+
+    assert (result.returncode, "cannot run now" in result.stdout) == (1, True)
+    assert daemon.view().gpus == (0, 1)
+
+
+@long
+def test_a_job_that_starts_after_the_last_poll_is_not_reset_under(host, serve, smi, start_repair):
+    (gpu,) = host.add_nvidia(field230=1, processes="77:1024")
+    serve().settled()
+    opens(host, 40, "nv-hostengine", "/dev/nvidia0")
+    (running := start_repair(repair__reset='["true"]')).says("waiting for")
+
+    opens(host, 78, "python", "/dev/nvidia0")
+    gpu.set(processes=None)
+
+    assert (running.wait(60), "just started (python (pid 78))" in running.log) == (3, True)
+
+
+@long
+def test_a_restart_of_the_daemon_costs_the_repair_nothing(host, serve, smi, start_repair):
+    host.add_nvidia(remap_pending=1)
+    (daemon := serve()).settled()
+    smi.during = lambda cards: daemon.stop() and None
+    (running := start_repair()).says("reading it again")
+
+    daemon = serve()
+
+    assert (running.wait(60), daemon.view().gpus) == (0, (1, 1)), running.log
+
+
+@long
+def test_partitions_that_a_reset_has_removed_are_told_of(host, serve, smi, repair):
+    (gpu,) = host.add_nvidia(ecc_uncorrected=1)
+    gpu.split({0: "3g.40gb", 1: "3g.40gb"})
+    serve().settled()
+    smi.during = lambda cards: gpu.split({}) and None
+
+    result = repair()
+
+    assert (result.returncode, "removed 2 partition(s)" in result.stdout) == (1, True)
+
+
+@long
+def test_a_card_that_was_never_read_is_reset_alone(host, serve, smi, repair):
+    lost, *_ = host.add_nvidia(3, field91=18, fabric_state=3, persistence=1)
+    lost.fail(15)
+    host.write(f"proc/driver/nvidia/gpus/{lost.id}/information", "Device Minor: \t 0")
+    (daemon := serve()).until(lambda view: view[lost]["verdict"] == "faulty")
+
+    result = repair(lost.id)
+
+    assert (result.returncode, smi.resets, daemon.view().gpus) == (0, [[lost.id]], (3, 3))
+
+
+@pytest.mark.parametrize("obstacle", ["there is no mx-smi", "a virtual machine may be using"])
+def test_no_node_is_cordoned_for_a_repair_that_cannot_begin(host, serve, repair, obstacle):
+    if "mx-smi" in obstacle:
+        host.add_metax(unavailable="a hang")
+    else:
+        host.add_nvidia(2, field230=6)[1].pass_through()
+    (daemon := serve()).settled()
+
+    result = repair()
+
+    assert (result.returncode, obstacle in result.stdout) == (3, True)
+    assert "cordoned" not in {event["state"] for event in daemon.events()}
+
+
+@long
+def test_a_second_repair_leaves_the_cordon_of_a_reboot_that_is_due(host, serve, repair):
+    host.add_nvidia(field230=2)
+    (daemon := serve()).settled()
+
+    for command in ('["true"]', '["false"]'):
+        assert repair(repair__reboot=command).returncode == 1
+
+    assert daemon.view().resources["cordoned"]

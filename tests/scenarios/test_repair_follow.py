@@ -92,3 +92,27 @@ def test_it_holds_back(host, serve, smi, start_repair, cli, case, words):
     start_repair("--follow").says(words)
 
     assert (daemon.after_polls(10).state(), smi.calls) == ("ok", [])
+
+
+def test_a_persons_cordon_stops_a_reboot_that_is_waiting(host, serve, start_repair, cli):
+    bad, busy = host.add_nvidia(2)
+    bad.set(field230=2)
+    busy.set(processes="77:1024")
+    serve().settled()
+    reboot = json.dumps([script(host, 'echo >>"$0.ran"')])
+    (follower := start_repair("--follow", repair__reboot=reboot)).says("waiting for")
+
+    cli("cordon", "--reason", "do not touch")
+    busy.set(processes=None)
+
+    follower.says("is not repaired: it is cordoned")
+    assert not (host.folder / "site.ran").exists()
+
+
+def test_a_split_card_that_works_is_left_alone(host, serve, smi, start_repair):
+    host.add_nvidia(ecc_uncorrected=1)[0].split({0: "3g.40gb"})
+    serve().settled()
+
+    start_repair("--follow").says("a reset may remove its partitions")
+
+    assert smi.calls == []

@@ -114,3 +114,29 @@ def test_a_pause_that_begins_during_the_reset_outlasts_it(scene, smi, start_repa
         "held",
         "faulty",
     )
+
+
+def test_a_second_signal_does_not_end_the_pause_under_a_reset(scene, smi, start_repair, request):
+    daemon, bad, good = scene
+    request.addfinalizer((over := threading.Event()).set)
+    smi.during = lambda cards: over.wait(60) and None
+    running = start_repair(grace="1m")
+    eventually(lambda: smi.resets)
+
+    eventually(lambda: running.terminate() or "gets `grace` to finish" in running.log)
+
+    assert daemon.view().state() == "paused"
+    over.set()
+    assert (running.wait(60), is_as_it_should_be(daemon, bad, good)) == (3, True)
+
+
+def test_persistence_is_restored_if_only_the_guard_is_killed(scene, smi, start_repair, request):
+    _, bad, _ = scene
+    hangs(smi, request)
+    running = start_repair()
+    eventually(lambda: smi.resets)
+
+    for pid in (*children(running.pid), *smi.pids):
+        os.kill(pid, signal.SIGKILL)
+
+    assert (running.wait(60), bad.values["persistence"]) == (1, 1)

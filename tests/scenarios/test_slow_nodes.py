@@ -271,6 +271,13 @@ def test_an_adapters_firmware_fails_until_the_driver_recovers_that_one(host, ser
     cli("clear", "mlx5_1/1")
     until_reasons(daemon)
 
+    host.log(f"{first}poll_health:762:(pid 0): Fatal error 1 detected")
+    until_reasons(daemon, "adapter_failed")
+    host.log(f"{first}firmware version: 28.39.1002")
+    until_reasons(daemon)
+    host.log(f"{first}mlx5_health_try_recover:338:(pid 9): health recovery failed")
+    until_reasons(daemon, "adapter_failed")
+
 
 def test_an_adapter_that_a_pod_has_taken_is_not_down(host, serve, baseline):
     _, ports = build(host)
@@ -318,3 +325,13 @@ def test_fabric_manager_is_missed_only_where_it_ran(host, serve, file, text):
 
     host.write(file.format(71), text)
     until_reasons(daemon)
+
+
+def test_a_counter_that_fails_at_first_is_read_once_it_answers(host, serve):
+    host.add_nvidia()
+    port = Port(host, "mlx5_0")
+    (daemon := serve(interval="10ms")).until(lambda view: view.data["ports"])
+
+    port.set(**{"counters/symbol_error": 3})
+
+    daemon.until(lambda view: view.data["ports"][0]["errors"].get("symbol_error") == 3)

@@ -1,10 +1,11 @@
 """`repair`."""
 
 import contextlib
+import os
 import signal
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -20,6 +21,8 @@ from nodetally.repair.procedure import Repair, steps
 from nodetally.settings import Loaded
 from nodetally.system import logs
 from nodetally.text import listed, printable
+
+_IN_SERVICE = "in service"
 
 
 class _Stopped(BaseException):
@@ -66,8 +69,15 @@ def repair(
 
 @contextlib.contextmanager
 def _until_stopped() -> Iterator[None]:
-    def stop(*_: object) -> NoReturn:
-        raise _Stopped
+    is_stopping = False
+
+    def stop(*_: object) -> None:
+        nonlocal is_stopping
+        # A second signal must not cut short the wait for a reset that is under way.
+        was_stopping, is_stopping = is_stopping, True
+        if not was_stopping:
+            raise _Stopped
+        os.write(2, b"nodetally: stopping; a reset that is under way gets `grace` to finish\n")
 
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as handlers:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -116,7 +126,7 @@ def _repair_now(
         node = reader.ask_when_started()
     except CannotTellError as error:
         raise CannotTellError(f"a repair needs the daemon: {error}") from None
-    chosen, is_untried = _chosen(node, target), False
+    chosen, outcomes = _chosen(node, target), {}
     with session.opened(loaded, url) as held:
         for card in chosen:
             node = held.node()
@@ -128,23 +138,30 @@ def _repair_now(
             except CannotTellError as error:
                 name, message = "blocked", str(error)
             _say(card, f"not tried: {message}" if name == "blocked" else message)
-            is_untried |= name == "blocked"
+            outcomes[card.id] = name
             if name == "reboot_requested":
                 break
-    node = reader.ask_when_started()
+        # After a reset that was refused, the daemon has yet to read the cards again.
+        node = held.until(
+            lambda node: not any(d.has_reason("let_go", "starting") for d in node.devices),
+            loaded.settings.init_deadline,
+        )
     cards = [node.find(card.id) or card for card in chosen]
     for card in cards:
         _say(card, _standing(card, node))
     if not chosen:
         print(printable(f"no card needs a reset: {node.why}"))
     judged = [d for card in cards for d in family_of(card, node)] if target else node.devices
-    if is_untried or (not chosen and node.verdict is Verdict.UNKNOWN):
+    if "blocked" in outcomes.values() or (not chosen and node.verdict is Verdict.UNKNOWN):
         return Status.CANNOT_TELL
     is_faulty = any(d.verdict is Verdict.FAULTY and (target or d.in_capacity) for d in judged)
-    return Status.NO if is_faulty else Status.FINE
+    # A card that has lost its partitions is not faulty, and is not back either.
+    failed = (card for card in cards if outcomes.get(card.id) == "failed")
+    is_out = any(_standing(card, node) != _IN_SERVICE for card in failed)
+    return Status.NO if is_faulty or is_out else Status.FINE
 
 
 def _standing(card: Device, node: Node) -> str:
     usable = family_of(card, node)[1:] or [card]
     worst = max(usable, key=lambda device: device.verdict.gravity)
-    return "in service" if worst.verdict is Verdict.FINE else f"{worst.verdict}: {worst.why}"
+    return _IN_SERVICE if worst.verdict is Verdict.FINE else f"{worst.verdict}: {worst.why}"

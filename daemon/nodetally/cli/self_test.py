@@ -14,7 +14,8 @@ from nodetally.settings import Loaded
 from nodetally.text import printable
 from nodetally_probes.vendors import quirks_of
 
-_WORDS = {"passed": "passed", "faulty": "FAILED", "unknown": "could not tell"}
+_UNDECIDED = {"unknown", "aborted"}
+_WORDS = {"passed": "passed", "faulty": "FAILED", **dict.fromkeys(_UNDECIDED, "could not tell")}
 
 
 @with_settings
@@ -57,5 +58,5 @@ def self_test(
             outcomes.append("unknown")
     if "faulty" in outcomes:
         raise typer.Exit(Status.NO)
-    if "unknown" in outcomes:
+    if _UNDECIDED.intersection(outcomes):
         raise typer.Exit(Status.CANNOT_TELL)

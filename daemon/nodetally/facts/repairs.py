@@ -26,8 +26,6 @@ class Attempt:
     outcome: str = ""
     message: str = ""
     seconds: float = 0
-    # The UUIDs of the cards whose persistence mode is off until the reset is over.
-    persistent: tuple[str, ...] = ()
 
     @property
     def card(self) -> str:
@@ -42,6 +40,8 @@ class Repairs:
     attempts: tuple[Attempt, ...] = ()
     # The counts of all attempts, also of those that are no longer kept: by card, then by outcome.
     totals: dict[str, dict[str, int]] = field(default_factory=dict)
+    # The ids of the cards whose persistence mode a repair has turned off, and has yet to turn on.
+    persistence_due: tuple[str, ...] = ()
 
     @property
     def unfinished(self) -> Attempt | None:
@@ -58,7 +58,7 @@ class Repairs:
         if attempt.outcome:
             own = totals[attempt.card] = dict(totals.get(attempt.card, {}))
             own[attempt.outcome] = own.get(attempt.outcome, 0) + 1
-        return Repairs((*kept, attempt), totals)
+        return replace(self, attempts=(*kept, attempt), totals=totals)
 
     def with_no_repair_running(self) -> "Repairs":
         """An attempt that is still unfinished was interrupted."""

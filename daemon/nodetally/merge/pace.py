@@ -113,7 +113,9 @@ def after_reading(
     slow = None if crippled else _slow(own, peers, top)
     cause = by_hardware or _by_limit(own, usual_limit)
     throttled = (_with_clocks(cause, own, top) if own.clock < top else None) or slow
-    has_doubt = pace.slow and pace.slow.is_lasting and not _could_show_speed(own, peers, pace.slow)
+    has_doubt = (
+        pace.slow and pace.slow.is_lasting and not _could_show_speed(own, peers, top, pace.slow)
+    )
     return Pace(
         crippled=continued(pace.crippled, crippled, at, seconds, window),
         slow=pace.slow if has_doubt else continued(pace.slow, slow, at, seconds, window),
@@ -177,13 +179,16 @@ def _slow(own: Sample, peers: Sequence[Sample], top: float) -> Slowdown | None:
     return None
 
 
-def _could_show_speed(own: Sample, peers: Sequence[Sample], spell: Spell) -> bool:
-    """An idle card cannot, unless its power limit was the cause and is back."""
+def _could_show_speed(own: Sample, peers: Sequence[Sample], top: float, spell: Spell) -> bool:
+    """Whether this reading could show that a slow card is no longer slow."""
     if spell.slowdown.words.startswith(_BY_POWER_LIMIT):
         return own.limit >= _LOWER_LIMIT * max((peer.limit for peer in peers), default=0) or (
             own.is_busy and any(peer.is_busy for peer in peers)
         )
-    return own.is_busy
+    # Beside idle peers, a card shows its speed only by coming near its maximum clock or power.
+    has_measure = not peers or any(peer.is_busy for peer in peers)
+    is_flat_out = own.clock >= _CLEARLY_SLOWER * top or own.is_at_its_limit
+    return own.is_busy and (has_measure or is_flat_out)
 
 
 def _with_clocks(cause: Slowdown | None, own: Sample, top: float) -> Slowdown | None:

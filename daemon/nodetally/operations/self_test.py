@@ -32,11 +32,14 @@ class Tester:
     ) -> None:
         """`node` is what `look` has given just now."""
         self._look, self._node, self._seconds = look, node, (start_seconds, step_seconds)
-        # Whether each device that was tested has passed, by its id.
-        self._has_passed: dict[str, bool] = {}
+        # The outcome of each device that was tested, by its id.
+        self._outcomes: dict[str, str] = {}
 
     def judge(self, device: Device) -> SelfTestResult:
-        """The outcome is never `aborted`: it is a fault if it recurs while another passes."""
+        """A test that aborts twice is `faulty` if another card passes, and `unknown` if not.
+
+        It stays `aborted` if no other card could be tested.
+        """
         if not quirks_of(device.probe).self_test:
             return SelfTestResult(
                 "unknown", f"there is no self-test for {device.vendor} devices yet"
@@ -47,18 +50,20 @@ class Tester:
         card = device.parent if device.partition else device.id
         alike = (d for d in self._node.devices if d.probe == device.probe and d.allocatable)
         others = [d for d in alike if card not in (d.id, d.parent)]
-        for other in sorted(others, key=lambda other: other.id not in self._has_passed):
-            if other.id not in self._has_passed:
+        for other in sorted(others, key=lambda other: other.id not in self._outcomes):
+            if other.id not in self._outcomes:
                 self._test(other)
-            if self._has_passed[other.id]:
+            if self._outcomes[other.id] == "passed":
                 return SelfTestResult("faulty", f"{result.message}, twice, while {other.id} passes")
-        return SelfTestResult("unknown", f"{result.message}, twice, and no other card passes")
+        is_runtimes = any(self._outcomes[other.id] == "aborted" for other in others)
+        message = f"{result.message}, twice, and no other card passes"
+        return SelfTestResult("unknown" if is_runtimes else "aborted", message)
 
     def _test(self, device: Device) -> SelfTestResult:
         # A job may have started since the last look.
-        fresh = self._look().find(device.id) if self._has_passed else device
+        fresh = self._look().find(device.id) if self._outcomes else device
         result = _run(fresh, *self._seconds) if fresh else SelfTestResult("unknown", "it has gone")
-        self._has_passed[device.id] = result.outcome == "passed"
+        self._outcomes[device.id] = result.outcome
         return result
 
 

@@ -14,7 +14,9 @@ from nodetally.times import epoch_timestamp
 _MOST_STEPS, _COARSE_STEPS = 10_000, 200
 _REPEATS = 2
 # These keep work off a device because of its node.
-_OF_NODE = ("node_unhealthy", "paused", "let_go", "drained")
+_OF_NODE = ("node_unhealthy", "drained")
+# Jobs run on through a pause, and nothing shows which do. So a pause alone is not counted.
+_PAUSED = ("paused", "let_go")
 
 _BY = "max by (instance, device)"
 _SAME = "and on (instance, device)"
@@ -22,11 +24,13 @@ _OUT = f"(nodetally_device_allocatable == 0 {_SAME} nodetally_device_in_capacity
 # A good device loses nothing while a job still runs on it.
 _BUSY = f"{_BY} (nodetally_device_idle == 0 {_SAME} {_OUT})"
 _REASONS = f"max by (instance, device, code) (nodetally_device_reason {_SAME} {_OUT})"
+_OFFERED = "nodetally_device_allocatable"
+_RETURNS = f"{_BY} ({_OFFERED} == 1 unless {_OFFERED} offset %ds == 1)"
 _CORDONED = "max by (instance) (nodetally_node_cordoned == 1)"
 _DRAINED = (
     f"{_BY} (nodetally_device_allocatable == 1"
     ' and on (instance) nodetally_node_reason{code=~"drained|left_unclean"}'
-    " unless on (instance, device) nodetally_device_idle == 0)"
+    f" {_SAME} nodetally_device_idle == 1)"
 )
 # The parts of a split card share its hours.
 _PARTS = (
@@ -142,12 +146,15 @@ def losses(query: Query, window: Window, down: str, names: Mapping[str, str]) ->
             card, share = cards.of(key, number)
             if _is_fault(code):
                 faults[card].add(number)
-            elif number in busy[key]:
+            elif number in busy[key] or code in _PAUSED:
                 continue
             is_nodes = code in _OF_NODE or (code == "cordoned" and number in cordoned[key[0], ""])
             (stranded if is_nodes else lost).add(code, card, share * window.step / 3600)
-    # A repair holds a card while it is tested, and a reboot hides it. Neither ends its outage.
-    waits = {card: unscraped[card[0], ""] | cards.steps_of(card, causes) for card in faults}
+    # Only a return to the offer ends an outage. A reboot, or a gap in the data, does not.
+    returns: defaultdict[_Key, set[int]] = defaultdict(set)
+    for key, numbers in steps(_RETURNS % window.step).items():
+        returns[cards.of(key, 0)[0]] |= numbers
+    outages = [o for card in faults for o in _outages(faults[card], returns[card], window)]
     return Losses(
         since=epoch_timestamp(window.time_of(0)),
         until=epoch_timestamp(window.end),
@@ -156,7 +163,7 @@ def losses(query: Query, window: Window, down: str, names: Mapping[str, str]) ->
         lost=lost.rows(),
         stranded=stranded.rows(),
         unscraped_node_hours=round(sum(map(len, unscraped.values())) * window.step / 3600, 4),
-        time_to_repair=_times([o for c in faults for o in _outages(faults[c], waits[c])], window),
+        time_to_repair=_times(outages, window),
         repeat_offenders=_offenders(query, window, names),
     )
 
@@ -171,10 +178,12 @@ def _is_fault(code: str) -> bool:
     return effect >= Effect.UNHEALTHY or (effect <= Effect.DEGRADED and code not in _OF_NODE)
 
 
-def _rank(code: str) -> tuple[Effect, bool, bool, str]:
+def _rank(code: str) -> tuple[float, bool, bool, str]:
     """The highest gets the hour. An Xid says more than the request for a reset that follows it."""
     is_aftermath = code in ("recovering", "repair_failed", *_OF_NODE)
-    return rules.rule_for(code, {}).effect, not is_aftermath, code.startswith("xid_"), code
+    # A pause gets the hour before a mild reason, which keeps no device out, and after a cordon.
+    effect = Effect.DEGRADED + 0.5 if code in _PAUSED else rules.rule_for(code, {}).effect
+    return effect, not is_aftermath, code.startswith("xid_"), code
 
 
 class _Shares:
@@ -183,20 +192,13 @@ class _Shares:
     def __init__(self, tracks: Iterable[Track]) -> None:
         self._parents: dict[_Key, _Key] = {}
         self._counts: defaultdict[_Key, Counter[int]] = defaultdict(Counter)
-        self._parts: defaultdict[_Key, list[_Key]] = defaultdict(list)
         for track in tracks:
             parent = self._parents[_key(track)] = _key(track)[0], track.labels["parent"]
             self._counts[parent].update(track.values.keys())
-            self._parts[parent].append(_key(track))
 
     def of(self, key: _Key, number: int) -> tuple[_Key, float]:
         card = self._parents.get(key, key)
         return card, 1 / (self._counts[card][number] or 1) if card != key else 1
-
-    def steps_of(self, card: _Key, causes: Mapping[_Key, Mapping[int, str]]) -> set[int]:
-        """Those in which the card, or a part of it, was not offered."""
-        own = (causes.get(key, {}) for key in (card, *self._parts[card]))
-        return {number for by_step in own for number, code in by_step.items() if code != "drained"}
 
 
 class _Tally:
@@ -213,15 +215,13 @@ class _Tally:
         return tuple(Loss(code, round(hours, 4), len(self._cards[code])) for code, hours in ranked)
 
 
-def _outages(faulty: set[int], waiting: set[int]) -> Iterator[range]:
-    """Each lasts from a fault until the card is offered again."""
+def _outages(faulty: set[int], returns: set[int], window: Window) -> Iterator[range]:
+    """Each outage lasts from a fault until the card is offered again, or else past the window."""
     end = 0
     for first in sorted(faulty):
         if first >= end:
-            end = first
-            while end in waiting:
-                end += 1
-            yield range(first, end)
+            later = (number for number in returns - faulty if number > first)
+            yield range(first, end := min(later, default=window.steps + 1))
 
 
 def _times(outages: Sequence[range], window: Window) -> RepairTimes:

@@ -52,7 +52,7 @@ class Replayed(NamedTuple):
 
 def replay(recording: Recording, overrides: Mapping[str, Any] = {}) -> Replayed:
     """`overrides` beat the recorded settings. Raises ValueError, which names the cause."""
-    paths = sum(1 + len(s.value or ()) * (s.sight == "names") for s in recording.files)
+    paths = sum(1 + (len(s.value or ()) if s.sight == "names" else 0) for s in recording.files)
     if paths + len(recording.state) > _MOST_PATHS or len(recording.polls) > _MOST_POLLS:
         raise ValueError(f"it has over {_MOST_PATHS:,} paths or {_MOST_POLLS:,} polls")
     with tempfile.TemporaryDirectory(prefix="nodetally-") as folder:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from nodetally.api import CannotTellError, Device, Node, Verdict
-from nodetally.facts.repairs import Attempt
+from nodetally.facts.repairs import REPAIR, Attempt
 from nodetally.operations.reader import NodeReader
 from nodetally.repair import session, users
 from nodetally.repair.plan import NoCureError, Plan, cards_of, family_of, plan_for, reasons_of
@@ -57,7 +57,7 @@ class Repairer:
         cards, attempts = cards_of(node), session.read_record(self._settings).attempts
         faulty = [card for card in cards if any(d.own_fault for d in family_of(card, node))]
         # A dead card takes its neighbours' links down, so they are left alone until it is back.
-        for card in faulty or [card for card in cards if card.verdict is Verdict.FINE]:
+        for card in faulty or [card for card in cards if _takes_work(card, node)]:
             if not any(reason.cure for reason in reasons_of(card, node)):
                 self._said.pop(card.id, None)
                 continue
@@ -77,9 +77,14 @@ class Repairer:
         self, plan: Plan, node: Node, attempts: tuple[Attempt, ...], *, is_faulty: bool
     ) -> str | None:
         card = plan.card
-        if card.has_reason("cordoned", "excluded"):
-            return "it is cordoned or excluded, so a person may be at work on it"
-        tried = [a for a in attempts if a.outcome != "blocked"]
+        if taken := _taken_by_a_person(card, node):
+            return taken
+        if node.resources.cordoned:
+            return "another repair has cordoned the node, or has asked for its reboot"
+        if not is_faulty and card.has_reason("partitioned"):
+            return "it works, and a reset may remove its partitions"
+        # A try that has emptied the whole node counts even if it was blocked in the end.
+        tried = [a for a in attempts if a.outcome != "blocked" or plan.takes_node]
         own = [a for a in tried if a.card == (card.uuid or card.id)]
         # One fault can call for a reboot on every card, so reboots count for all of them.
         counted = {*own, *(a for a in tried if plan.is_reboot and a.is_reboot)}
@@ -100,10 +105,13 @@ class Repairer:
         def say(step: str) -> None:
             _log.info("%s: %s", card.id, step)
 
+        def veto(node: Node) -> str | None:
+            return _taken_by_a_person(card, node) if node.enforce else "enforce is false"
+
         name = "blocked"
         try:
             with session.opened(self._loaded, self._url) as held:
-                name, message = Repair(held, plan, say).run(self._wait_for(card))
+                name, message = Repair(held, plan, say).run(self._wait_for(card), veto)
         except (NoCureError, CannotTellError) as error:
             message = str(error)
         level = logging.INFO if name == "repaired" else logging.WARNING
@@ -121,3 +129,16 @@ class Repairer:
         if self._said.get(subject) != line:
             _log.info("%s", line)
         self._said[subject] = line
+
+
+def _takes_work(card: Device, node: Node) -> bool:
+    return any(device.verdict is Verdict.FINE for device in family_of(card, node))
+
+
+def _taken_by_a_person(card: Device, node: Node) -> str | None:
+    """Why a person may be at work on the card or on its node, if there is a sign of that."""
+    ids = {None, *(device.id for device in family_of(card, node))}
+    cordons = (cordon for cordon in node.cordons if cordon.owner != REPAIR)
+    if card.has_reason("excluded") or any(cordon.device in ids for cordon in cordons):
+        return "it is cordoned or excluded, so a person may be at work on it"
+    return None

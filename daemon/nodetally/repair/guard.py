@@ -44,8 +44,8 @@ class Result(NamedTuple):
     # The end of what it printed, or else why there is no status.
     output: str
     was_started: bool = True
-    # Those of `after` that have failed.
-    not_undone: Sequence[Sequence[str]] = ()
+    # Whether all of `after` have worked.
+    is_undone: bool = False
 
     @property
     def told(self) -> str:
@@ -73,7 +73,7 @@ def run_guarded(job: Command, lock: int) -> Result:
         guard.stdin.close()
         guard.wait()
         guard.stdout.close()
-    return Result(*json.loads(answer)) if answer else Result(None, "it was killed", True, job.after)
+    return Result(*json.loads(answer)) if answer else Result(None, "it was killed")
 
 
 def run(job: Command, *, is_guard: bool = False) -> Result:
@@ -109,9 +109,9 @@ def _main() -> None:
         is_abandoned = select.select([sys.stdin], [], [], 0)[0]
         result = Result(None, "", False) if is_abandoned else run(job, is_guard=True)
     finally:
-        failed = [command for command in job.after if run(Command(command)).status != 0]
+        statuses = {run(Command(command)).status for command in job.after}
     with contextlib.suppress(BrokenPipeError):
-        print(json.dumps(result._replace(not_undone=failed)), flush=True)
+        print(json.dumps(result._replace(is_undone=statuses <= {0})), flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nodetally.api import CannotTellError, Device, Health, Node, ProbeState, Reason
 from nodetally.settings.schema import RepairSettings
+from nodetally.verdicts import NOT_OWN_FAULTS
 from nodetally_probes.vendors import quirks_of
 
 
@@ -75,12 +76,13 @@ def plan_for(card: Device, node: Node, settings: RepairSettings) -> Plan:
         return Plan(card, codes, _filled(settings.reboot, card))
     if card.health is Health.UNKNOWN:
         raise CannotTellError(f"it is not known to be at fault: {card.reasons[0].message}")
+    # A reset ends every latch, so a mild reason must not call for one beside a grave one that no
+    # reset cures. A fault of the host, such as a slowdown, neither calls for one nor forbids it.
+    own = [reason for reason in grave if reason.code not in NOT_OWN_FAULTS] or grave
+    if other := next((reason for reason in own if reason.cure != "reset"), None):
+        raise NoCureError(f"a reset is not its remedy: {other.message}. {other.remedy}")
     if not (codes := tuple(reason.code for reason in reasons if reason.cure == "reset")):
-        raise NoCureError(
-            f"a reset is not its remedy: {grave[0].message}. {grave[0].remedy}"
-            if grave
-            else "it needs no reset"
-        )
+        raise NoCureError("it needs no reset")
     probe = next(probe for probe in node.probes if probe.name == card.probe)
     if not probe.can_tell:
         raise CannotTellError(f"{probe.name} is {probe.state}, so nothing can be proven")
@@ -104,29 +106,36 @@ def _peers(card: Device, node: Node) -> list[Device]:
     """The cards that the vendor's tool resets only together with this one."""
     quirks = quirks_of(card.probe)
     is_service_down = any(quirks.service and r.code == quirks.service.code for r in node.reasons)
-    if not quirks.reset_tool.needs_peers(card.compute_capability, is_service_down):
-        return []
     others = (other for other in cards_of(node) if other.probe == card.probe and other != card)
     linked = [other for other in others if other.readings.get("links_up")]
+    # A card that has never been read is of the model of the cards on its baseboard.
+    capability = next(filter(None, (each.compute_capability for each in (card, *linked))), None)
+    if not quirks.reset_tool.needs_peers(capability, is_service_down):
+        return []
     # A card that cannot be read does not tell of its links, and is taken to have some.
     is_unread = card.readings.get("memory_total_bytes") is None
     return linked if is_unread or card.readings.get("links_up") else []
 
 
 def _filled(command: Sequence[str], card: Device, *peers: Device) -> tuple[str, ...]:
-    names = {
+    names: dict[str, Sequence[str | None]] = {
         "{uuid}": [card.uuid],
         "{address}": [card.pci_address],
-        "{cards}": [each.uuid or each.pci_address for each in (card, *peers)],
+        "{cards}": [name_of(each) for each in (card, *peers)],
     }
 
     def value_of(found: re.Match[str]) -> str:
-        return ",".join(checked(name, found[0]) for name in names[found[0]])
+        return ",".join(_checked(name, found[0]) for name in names[found[0]])
 
     return tuple(re.sub(r"\{(?:uuid|address|cards)\}", value_of, word) for word in command)
 
 
-def checked(name: str | None, what: str) -> str:
+def name_of(card: Device) -> str:
+    """The name by which a vendor's tool knows the card. Raises CannotTellError."""
+    return _checked(card.uuid or card.pci_address, "UUID or address")
+
+
+def _checked(name: str | None, what: str) -> str:
     """A name from the daemon goes into root's command, so it must be no more than a name."""
     if not (name and re.fullmatch(r"\w[\w:.-]*", name, re.ASCII)):
         raise CannotTellError(f"the command needs the card's {what}, and none is known")

@@ -3,24 +3,34 @@
 import contextlib
 import re
 import shlex
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from nodetally.api import CannotTellError, Node, ProbeState
+from nodetally.api import CannotTellError, Device, Node, ProbeState
 from nodetally.facts.marks import Mark
 from nodetally.facts.repairs import Attempt
 from nodetally.operations.mark_writer import new_token, operator
 from nodetally.operations.orders import holding
 from nodetally.repair import guard, users
-from nodetally.repair.plan import NoCureError, Plan, checked, plan_for, polls_of, reasons_of
+from nodetally.repair.plan import (
+    NoCureError,
+    Plan,
+    family_of,
+    name_of,
+    plan_for,
+    polls_of,
+    reasons_of,
+)
 from nodetally.repair.proof import Proof
-from nodetally.repair.session import Session
+from nodetally.repair.session import Session, read_record
 from nodetally.state import pauses
 from nodetally.system.clock import Clock
 from nodetally.text import listed
 from nodetally.times import epoch_timestamp, spoken
+from nodetally_probes.api.resets import Persistence
 from nodetally_probes.vendors import quirks_of
 
 # A repair's marks end with its process. Their time limits are for one that is frozen, so they are
@@ -29,6 +39,10 @@ _SLACK_SECONDS = 600
 _LET_GO_SECONDS = 10
 # A node that has not been rebooted after this long is offered again.
 _REBOOT_SECONDS = 3600
+
+
+# Gives a reason to stop waiting, if there is one.
+_Veto = Callable[[Node], str | None]
 
 
 class Outcome(NamedTuple):
@@ -48,10 +62,18 @@ class Repair:
         self._attempt = Attempt(
             "", card.id, card.uuid, card.serial, plan.codes, operator(), plan.is_reboot
         )
+        # Those that had a card open before the wait are no late jobs. The reset itself tells
+        # whether they block it, since a site's own command may stop them first.
+        self._first_holders: list[str] = []
 
-    def run(self, wait: float) -> Outcome:
+    def run(self, wait: float, veto: _Veto = lambda node: None) -> Outcome:
         """Raises NoCureError or CannotTellError if it has ended before anything was tried."""
-        plan, limits = self._plan, self._settings.repair
+        plan, limits, node = self._plan, self._settings.repair, self._session.node()
+        # Nothing is cordoned for a repair that could never begin.
+        if not shutil.which(plan.command[0]):
+            raise CannotTellError(f"there is no {plan.command[0]} to run")
+        users.jobs_in_the_way(plan, node, self._settings)
+        self._first_holders = users.holders(plan, node, self._settings)
         until = time.time() + wait + limits.reset_timeout + limits.test_timeout + _SLACK_SECONDS
         why = f"repairing {plan.card.id} ({', '.join(plan.codes)})"
         on_node = Mark("cordon", new_token(), reason=why, until=until)
@@ -62,7 +84,7 @@ class Repair:
             if plan.takes_node:
                 held.append(node_hold.enter_context(self._session.holding(on_node)))
             self._say(f"it has {', '.join(plan.codes)}; holding {_held(plan)}")
-            node = self._once_idle(held, wait)
+            node = self._once_idle(held, wait, veto)
             began = time.monotonic()
             self._attempt = replace(self._attempt, time=epoch_timestamp(time.time()))
             outcome = Outcome("interrupted", "The repair was stopped")
@@ -72,14 +94,11 @@ class Repair:
                 outcome = Outcome("interrupted", f"the repair could not go on: {error}")
             finally:
                 seconds = round(time.monotonic() - began, 3)
-                self._note(outcome=outcome.name, message=outcome.message, seconds=seconds)
+                ended = replace(self._attempt, outcome=outcome.name, message=outcome.message)
+                self._session.note(replace(ended, seconds=seconds))
         return outcome
 
-    def _note(self, **changes: object) -> None:
-        self._attempt = replace(self._attempt, **changes)  # type: ignore[arg-type]
-        self._session.note(self._attempt)
-
-    def _once_idle(self, held: list[Mark], wait: float) -> Node:
+    def _once_idle(self, held: list[Mark], wait: float, veto: _Veto) -> Node:
         """Wait, for as long as the plan stays the right one and nobody has lifted the hold."""
         plan, settings, said = self._plan, self._settings, None
         # A job may have started just before the hold, so only later readings count.
@@ -92,6 +111,8 @@ class Repair:
                 continue
             if not {mark.token for mark in held} <= set(node.marks):
                 raise CannotTellError("someone has lifted the repair's cordon")
+            if objection := veto(node):
+                raise CannotTellError(objection)
             if (card := node.find(plan.card.uuid or plan.card.id)) is None:
                 raise NoCureError("it has gone")
             now = plan_for(card, node, settings.repair)
@@ -106,7 +127,7 @@ class Repair:
     def _reboot(self) -> Outcome:
         self._say(f"rebooting with {self._plan.command[0]}")
         # The command may never return, so the attempt is stored first.
-        self._note()
+        self._session.note(self._attempt)
         job = guard.Command(
             self._plan.command, self._settings.repair.reset_timeout, self._settings.grace
         )
@@ -130,7 +151,7 @@ class Repair:
                 session.put(
                     Mark("clear", new_token(), card.id, card.uuid, "after a reset", before=reset_at)
                 )
-            elif refusal := self._refusal(result):
+            elif refusal := self._refusal(result, node):
                 session.remove(unproven)
                 return refusal
         release_node()
@@ -139,11 +160,13 @@ class Repair:
         if failure is None:
             self._say("reading it again")
             failure = proof.readings()
-        failed_test = None if failure else proof.self_test() or proof.site_test()
+        past = [mark.reason for mark in earlier]
+        failed_test = None if failure else proof.self_test(past) or proof.site_test()
         if failure := failure or failed_test or proof.readings(is_tested=True):
-            lasts = bool(failed_test) or any(mark.outlasts_boot for mark in earlier)
-            why = f"after {', '.join(self._plan.codes)}, {failure}"
-            session.put(replace(unproven, token=new_token(), reason=why, outlasts_boot=lasts))
+            # Only a later test takes the place of a test that has failed.
+            if failed_test or not any(mark.outlasts_boot for mark in earlier):
+                why, lasts = f"after {', '.join(self._plan.codes)}, {failure}", bool(failed_test)
+                session.put(replace(unproven, token=new_token(), reason=why, outlasts_boot=lasts))
             return Outcome("failed", failure)
         session.remove(*self._marks())
         return self._compared(node, session.node())
@@ -163,45 +186,36 @@ class Repair:
             yield f"a worker is stuck in the {stuck[0]} driver; reboot the node" if stuck else None
 
     def _late_jobs(self, node: Node) -> str:
-        """No library can be asked now, but /proc can, for the cards that it decides for."""
-        return listed(users.jobs_in_the_way(self._plan, node, self._settings))
+        """A job may have started since the last poll. Only /proc can show that now."""
+        holders = users.holders(self._plan, node, self._settings)
+        return listed([holder for holder in holders if holder not in self._first_holders])
 
     def _run_reset(self, node: Node) -> guard.Result:
-        plan, mode = self._plan, self._tool.persistence
+        plan, session, mode = self._plan, self._session, self._tool.persistence
         job = guard.Command(plan.command, self._settings.repair.reset_timeout, self._settings.grace)
-        persistent = tuple(self._persistent(node))
-        if mode and persistent:
+        owed = read_record(self._settings).persistence_due
+        cards = (node.find(card.id) or card for card in plan.resets)
+        if mode and (persistent := [card for card in cards if _is_persistent(card, mode)]):
             self._say("turning persistence mode off for the reset")
+            session.owe_persistence([*owed, *(card.id for card in persistent)])
             job = job._replace(
-                before=[(*mode.turn_off, uuid) for uuid in persistent],
-                after=[(*mode.turn_on, uuid) for uuid in persistent],
+                before=[(*mode.turn_off, name_of(card)) for card in persistent],
+                after=[(*mode.turn_on, name_of(card)) for card in persistent],
             )
-        self._note(persistent=persistent)
+        self._session.note(self._attempt)
         self._say(f"resetting it with {plan.command[0]}")
-        result = guard.run_guarded(job, self._session.lock)
-        self._note(persistent=())
-        for command in result.not_undone:
-            self._say(f"persistence mode is still off; run `{shlex.join(command)}`")
+        if (result := guard.run_guarded(job, session.lock)).is_undone:
+            session.owe_persistence(owed)
+        elif failed := session.restore_persistence():
+            self._say(f"persistence mode of {listed(failed)} cannot be turned on again")
         return result
 
-    def _persistent(self, node: Node) -> Iterator[str]:
-        mode = self._tool.persistence
-        for card in (node.find(card.id) or card for card in self._plan.resets):
-            if mode and card.uuid:
-                uuid, is_on = checked(card.uuid, "UUID"), card.readings.get("persistence_mode")
-                if is_on is None:
-                    is_on = (
-                        guard.run(guard.Command((*mode.query, uuid))).output.strip() == "Enabled"
-                    )
-                if is_on:
-                    yield uuid
-
-    def _refusal(self, result: guard.Result) -> Outcome | None:
+    def _refusal(self, result: guard.Result, node: Node) -> Outcome | None:
         """The outcome of a reset that has not begun, so that the card is as it was."""
         if not result.was_started:
             return Outcome("blocked", result.told)
         if self._tool.blocked and re.search(self._tool.blocked, result.output):
-            names = listed(users.blockers(self._plan, self._settings))
+            names = listed(users.blockers(self._plan, node, self._settings))
             return Outcome("blocked", f"the reset is blocked by {names or 'an unseen program'}")
         if result.status in self._tool.refusals and not self._settings.repair.reset:
             return Outcome("failed", f"the reset was refused: {result.told}")
@@ -213,10 +227,20 @@ class Repair:
         old, new = (card.readings.get("power_limit_watts") for card in (was, now))
         if old and new and old != new:
             self._say(f"its power limit was {old:.0f} W, and is now {new:.0f} W")
+        if (lost := len(family_of(was, before)) - len(family_of(now, after))) > 0:
+            return Outcome(
+                "failed", f"the reset has removed {lost} partition(s); create them again"
+            )
         codes = {reason.code for reason in reasons_of(now, after)} - {"repair_failed"}
         if left := [code for code in self._plan.codes if code in codes]:
             return Outcome("failed", f"it works as before, but still has {', '.join(left)}")
         return Outcome("repaired", "it was reset, and has passed")
+
+
+def _is_persistent(card: Device, mode: Persistence) -> bool:
+    if (reading := card.readings.get("persistence_mode")) is not None:
+        return bool(reading)
+    return guard.run(guard.Command((*mode.query, name_of(card)))).output.strip() == "Enabled"
 
 
 def _held(plan: Plan) -> str:

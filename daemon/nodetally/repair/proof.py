@@ -17,7 +17,8 @@ _PASSING = (
     *("recovering", "fabric_not_ready", "link_down", "unavailable", "not_listed", "missing"),
     *("timed_out", "crashed", "lost", "read_failed"),
 )
-# What the tests have yet to answer for.
+_SELF_TEST_FAILED = "the self-test has failed"
+# The tests that follow decide about these reasons.
 _OF_TESTS = ("repair_failed", "self_test_failed")
 
 
@@ -39,7 +40,7 @@ class Proof:
             # Of two polls, one has begun since now. The count falls if the daemon is restarted.
             is_read = not 0 <= polls_of(node, card) - polls < 2
             now = node.find(card.id)
-            if not (is_read and now and now.uuid == card.uuid):
+            if not (is_read and now and card.uuid in (now.uuid, None)):
                 return is_read and now is not None
             reasons = reasons_of(now, node)
             return not any(r.effect == Health.UNKNOWN or r.code in _PASSING for r in reasons)
@@ -53,18 +54,24 @@ class Proof:
         against = (r for r in reasons_of(now, node) if r.code not in excused and self._objects(r))
         return next((f"{reason.code}: {reason.message}" for reason in against), None)
 
-    def self_test(self) -> str | None:
-        """A self-test that cannot run is no objection, since many hosts have no CUDA for it."""
+    def self_test(self, earlier: Collection[str]) -> str | None:
+        """`earlier` are the reasons for which earlier repairs of the card have failed.
+
+        A self-test that cannot run is no objection, since many hosts have no CUDA for it. But a
+        card that has failed one must pass one.
+        """
         session, settings = self._session, self._session.settings
         node, step_seconds = session.node(), self_test.DEADLINES_PER_STEP * settings.deadline
         tester = self_test.Tester(session.node, node, settings.init_deadline, step_seconds)
         for device in selection.named(node, [self._plan.card.id]):
             result = tester.judge(device)
-            if result.outcome == "faulty":
-                return f"the self-test has failed: {result.message}"
+            if result.outcome in ("faulty", "aborted"):
+                return f"{_SELF_TEST_FAILED}: {result.message}"
             if result.outcome == "passed":
                 self._say(f"the self-test has passed: {result.message}")
                 self_test.record(result, device, node, session.loaded, session.url)
+            elif any(_SELF_TEST_FAILED in reason for reason in earlier):
+                return f"{_SELF_TEST_FAILED} before, and cannot run now: {result.message}"
             else:
                 self._say(f"the self-test could not run: {result.message}")
         return None

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from nodetally.api import CannotTellError, Node, RefusedError
@@ -11,7 +11,7 @@ from nodetally.facts.repairs import REPAIR, Attempt, Repairs
 from nodetally.operations.mark_writer import MarkWriter, operator
 from nodetally.operations.reader import NodeReader
 from nodetally.repair import guard
-from nodetally.repair.plan import cards_of, checked
+from nodetally.repair.plan import cards_of, name_of
 from nodetally.settings import Loaded, Settings
 from nodetally.sources.host.machine import identify
 from nodetally.state import marks, repairs
@@ -29,18 +29,17 @@ class Session:
         self.settings = loaded.settings
         self.boot_id = identify(self.settings.host_root).boot_id
         self._folder = self.settings.state_folder
-        self._reader = NodeReader(loaded, url, masks=False)
 
     def node(self) -> Node:
         """The daemon's node. Raises CannotTellError."""
-        return self._reader.ask_when_started()
+        return next(self.views(self.settings.init_deadline))
 
     def views(self, seconds: float) -> Iterator[Node]:
         """The node, again and again for so long. A restart of the daemon is waited out."""
         give_up, node = time.monotonic() + seconds, None
         while True:
             try:
-                node = self._reader.ask()
+                node = NodeReader(self.loaded, self.url, masks=False).ask()
             except CannotTellError:
                 if time.monotonic() >= give_up:
                     raise
@@ -93,14 +92,26 @@ class Session:
                 self.put(replace(mark, reason="the repair was interrupted"))
         found = marks.read(self._folder).found
         self.remove(*(mark for mark in found if mark.ends_with == "repair"))
-        record = read_record(self.settings)
-        if attempt := record.unfinished:
-            # The daemon's user can write the record, so it only chooses among the node's cards.
-            for card in cards_of(self.node()) if attempt.persistent else ():
-                mode = quirks_of(card.probe).reset_tool.persistence
-                if mode and card.uuid in attempt.persistent:
-                    guard.run(guard.Command((*mode.turn_on, checked(card.uuid, "UUID"))))
+        self.restore_persistence()
+        if (record := read_record(self.settings)).unfinished:
             repairs.write(self._folder, record.with_no_repair_running())
+
+    def owe_persistence(self, ids: Iterable[str]) -> None:
+        """Store the cards whose persistence mode must be turned on, in case we are killed."""
+        repairs.write(self._folder, replace(read_record(self.settings), persistence_due=(*ids,)))
+
+    def restore_persistence(self) -> list[str]:
+        """Turn on what is owed. Returns the ids of the cards for which that has failed."""
+        if not (due := read_record(self.settings).persistence_due):
+            return []
+        failed = []
+        # The daemon's user can write the record, so the record only chooses among the node's cards.
+        for card in (card for card in cards_of(self.node()) if card.id in due):
+            mode = quirks_of(card.probe).reset_tool.persistence
+            if mode and guard.run(guard.Command((*mode.turn_on, name_of(card)))).status != 0:
+                failed.append(card.id)
+        self.owe_persistence(failed)
+        return failed
 
 
 @contextlib.contextmanager

@@ -16,23 +16,40 @@ from nodetally_probes.vendors import quirks_of
 
 def jobs_in_the_way(plan: Plan, node: Node, settings: Settings) -> list[str]:
     """What the plan's command would end. Raises CannotTellError."""
-    cards = (card for card in cards_of(node) if plan.takes_node or card.id == plan.card.id)
+    cards = _within_reach(plan, node)
     return [f"{card.id}: {user}" for card in cards for user in _users(card, node, settings)]
 
 
-def blockers(plan: Plan, settings: Settings) -> list[str]:
-    """Whatever holds the cards of a reset that was refused, as far as that can be seen."""
-    found = []
+def holders(plan: Plan, node: Node, settings: Settings) -> list[str]:
+    """The processes that have a card open which the plan reaches, as far as that can be seen."""
+    files = [file for card in _within_reach(plan, node) for file in _files(card, node, settings)]
     with contextlib.suppress(CannotTellError):
-        found = _holders([file for card in plan.resets for file in card.device_files], (), settings)
+        return _holders(files, (), settings)
+    return []
+
+
+def blockers(plan: Plan, node: Node, settings: Settings) -> list[str]:
+    """Whatever may have kept a reset from beginning."""
     modules = quirks_of(plan.card.probe).reset_tool.blocking_modules
     loaded = (name for name in modules if (settings.host_root / "sys/module" / name).exists())
-    return found or [f"the kernel module {name}" for name in loaded]
+    return holders(plan, node, settings) or [f"the kernel module {name}" for name in loaded]
+
+
+def _within_reach(plan: Plan, node: Node) -> list[Device]:
+    return [card for card in cards_of(node) if plan.takes_node or card.id == plan.card.id]
+
+
+def _files(card: Device, node: Node, settings: Settings) -> list[str]:
+    known = [file for device in family_of(card, node) for file in device.device_files]
+    if known or not card.pci_address:
+        return known
+    file = quirks_of(card.probe).reset_tool.device_file(settings.host_root, card.pci_address)
+    return [file] if file else []
 
 
 def _users(card: Device, node: Node, settings: Settings) -> list[str]:
     if card.has_reason("passed_through", "vgpu_host"):
-        return ["a virtual machine may have it"]
+        raise CannotTellError(f"a virtual machine may be using {card.id}")
     family = family_of(card, node)
     # A pod has its device even while none of its processes has opened it.
     if pods := [f"pod {pod.namespace}/{pod.name}" for device in family for pod in device.pods]:
@@ -45,7 +62,7 @@ def _users(card: Device, node: Node, settings: Settings) -> list[str]:
         return []
     # No process can have opened a card that the driver has never had, or that is not ours.
     is_driven = card.health is not Health.MISSING and card.is_within_reach and card.resource
-    files = [file for device in family for file in device.device_files]
+    files = _files(card, node, settings)
     if is_driven and not files:
         raise CannotTellError(f"the device file of {card.id} is unknown, and so is who uses it")
     return _holders(files, quirks_of(card.probe).reset_tool.bystanders, settings)

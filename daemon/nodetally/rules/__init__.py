@@ -13,12 +13,13 @@ from nodetally.rules.probes import STATE_CODES, UNASKED
 from nodetally.rules.rule import (
     EVENT_HOLD_INTERVALS,
     REBOOT_AND_INSPECT,
+    RESET_OR_REBOOT,
     WHEN_CURED,
     By,
     Effect,
     Rule,
 )
-from nodetally.rules.xids import eid_rule, xid_rule
+from nodetally.rules.xids import LOOK_UP, eid_rule, xid_rule
 
 __all__ = [
     "EVENT_HOLD_INTERVALS",
@@ -44,4 +45,9 @@ def rule_for(code: str, overrides: Mapping[str, str]) -> Rule:
     """The rule in force, given the `[policy]` settings."""
     # A code that another release stored is still a fault.
     rule = default_rule(code) or Rule(Effect.UNHEALTHY, code, REBOOT_AND_INSPECT, WHEN_CURED)
-    return rule._replace(effect=Effect[overrides[code].upper()]) if code in overrides else rule
+    if code not in overrides:
+        return rule
+    effect = Effect[overrides[code].upper()]
+    # An Xid that a site has made fatal is ended as the fatal ones are.
+    is_made_fatal = effect is Effect.UNHEALTHY and rule.remedy == LOOK_UP
+    return rule._replace(effect=effect, remedy=RESET_OR_REBOOT if is_made_fatal else rule.remedy)

@@ -57,6 +57,7 @@ OTHER_XIDS = {
 # The Xids of link faults, whether the code alone is fatal, or its log line or
 # `[policy]` makes it so.
 LINK_XIDS = (74, 136, *range(144, 151), 155)
+LOOK_UP = "If it recurs, look it up in NVIDIA's Xid catalogue."
 _REMEDIES = {
     54: "Check the card's power cables.",
     78: "Install a guest driver that suits the host's vGPU driver.",
@@ -79,7 +80,7 @@ def xid_rule(code: str) -> Rule | None:
     if xid in FATAL_XIDS:
         return Rule(Effect.UNHEALTHY, meaning, _REMEDIES.get(xid, RESET_OR_REBOOT), ends, True)
     effect = Effect.IGNORE if xid in (*APPLICATION_XIDS, *IGNORED_XIDS) else Effect.DEGRADED
-    remedy = _REMEDIES.get(xid, "If it recurs, look it up in NVIDIA's Xid catalogue.")
+    remedy = _REMEDIES.get(xid, LOOK_UP)
     return Rule(effect, meaning, remedy, ends, True)
 
 

@@ -29,7 +29,8 @@ class ServiceWatch:
             if self._runs():
                 self._seen, self._missed = self._seen + 1, 0
                 return Findings()
-            self._seen, self._missed = self._seen * (self._seen >= _IN_A_ROW), self._missed + 1
+            self._seen = self._seen if self._seen >= _IN_A_ROW else 0
+            self._missed += 1
         if self._seen and self._missed >= _IN_A_ROW:
             return Findings((Fault(self._service.code),))
         return Findings(unchecked=frozenset([(self._service.code, "")]))

@@ -23,7 +23,9 @@ _TIDY_AFTER_SECONDS = 600
 def path_of(folder: Path, mark: Mark) -> Path:
     """Where a mark is written: by UUID if it can be, since another card may take the address."""
     name = f"{mark.action}-{quote(mark.uuid or mark.device or _NODE, safe=':')}"
-    if variant := "forget" if mark.forgets else mark.owner:
+    # A cordon that waits for a reboot must not be replaced by that of the next repair.
+    owner = f"{mark.owner}, until the reboot" if mark.ends_with == "boot" else mark.owner
+    if variant := "forget" if mark.forgets else owner:
         name += f"@{hashlib.sha256(variant.encode()).hexdigest()[:12]}"
     return folder / f"{name}.json"
 

@@ -34,7 +34,7 @@ class _Lines(logging.Formatter):
             line = json.dumps({**event, **fields, "simulated": simulated})
         else:
             # A device's name must not be able to forge a line.
-            line = "[simulated] " * simulated + printable(message)
+            line = printable(f"[simulated] {message}" if simulated else message)
             # The journal keeps the time itself, and takes the level from the prefix.
             line = line if self._journal else f"{time} {record.levelname} {line}"
         return f"<{_SYSLOG_PRIORITIES.get(record.levelno, 3)}>{line}" if self._journal else line

@@ -1,6 +1,7 @@
 """How a vendor's own tool resets a card."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -18,7 +19,7 @@ class Reset(NamedTuple):
 class Persistence(NamedTuple):
     """The commands for a mode that keeps a card open, and so blocks its reset."""
 
-    # Each takes the card's UUID at its end. The first prints `Enabled` while the mode is on.
+    # Each takes the card's name at its end. The first prints `Enabled` while the mode is on.
     query: tuple[str, ...]
     turn_off: tuple[str, ...]
     turn_on: tuple[str, ...]
@@ -38,6 +39,8 @@ class ResetTool(NamedTuple):
     bystanders: tuple[str, ...] = ()
     # The kernel modules that block a reset, though no process holds the card.
     blocking_modules: tuple[str, ...] = ()
+    # The device file of a card that its library cannot name, given the host's root and its address.
+    device_file: Callable[[Path, str], str | None] = lambda root, address: None
     # Whether a card must be reset together with all that have links. It is given the card's compute
     # capability, and whether the vendor's service has ended.
     needs_peers: Callable[[str | None, bool], bool] = lambda capability, is_service_down: False

@@ -10,9 +10,12 @@ _LINE = re.compile(rf"mlx5_core {ADDRESS}: (?:\w+:[0-9]+:\(pid [0-9]+\): +)?(?P<
 _FAILED = re.compile(
     r"device's health compromised - reached miss count"
     r"|.* timeout\. Will cause a leak of a command resource"
-    r"|synd 0x[0-9a-f]+: unrecoverable hardware error"
+    r"|synd 0x[0-9a-f]+: (?:unrecoverable hardware|firmware internal) error"
+    r"|Fatal error [0-9]+ detected"
+    r"|health recovery (?:failed|flow aborted)"
 )
-# The driver prints the version each time that it starts the adapter.
+# The driver prints the version each time that it starts the adapter. If that start then fails,
+# it says so in a later line.
 _CURED = ("health recovery succeeded", "firmware version: ")
 
 

@@ -3,7 +3,7 @@
 Code that runs in every poll joins its paths as strings. A `Path` interns each of its parts, and
 that churn makes Python rebuild its table of interned strings, at a cost of a megabyte or two.
 
-Every look at the host's files goes through here, so that a capture can write it down.
+A capture records what is read through this module, and no other look at the host's files.
 """
 
 import glob

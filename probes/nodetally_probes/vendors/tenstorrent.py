@@ -72,9 +72,11 @@ def opened(options: Options, notify: Notify) -> Iterator[Probe]:
         return DeviceReport(
             identity,
             hwmon.read(pci.folder(options.root, card.address)) if options.sensors else {},
-            (Condition(Finding.UNAVAILABLE, "its firmware's heartbeat has stopped"),) * stopped,
+            (Condition(Finding.UNAVAILABLE, "its firmware's heartbeat has stopped"),)
+            if stopped
+            else (),
             # Only a heartbeat that was seen to move clears the finding, even in a new worker.
-            unchecked=(Finding.UNAVAILABLE,) * (not moved and not stopped),
+            unchecked=() if moved or stopped else (Finding.UNAVAILABLE,),
         )
 
     yield BusProbe(VENDOR, options, describe, read)

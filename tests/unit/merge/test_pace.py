@@ -190,6 +190,7 @@ async def test_a_slow_card_that_idles_stays_slow_unless_its_limit_is_back(start)
     rack = start()
     await rack.run(11, LOCKED)
     assert await rack.run(30, IDLE) == ["slow"]
+    assert await rack.run(30, LOCKED, others=IDLE) == ["slow"]
     assert await rack.run(11, BUSY) == []
 
     await rack.run(11, CAPPED)

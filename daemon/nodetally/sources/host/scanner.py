@@ -81,7 +81,7 @@ class HostScanner:
         if addresses == self._addresses and now < self._full_scan_at:
             return [pci.with_current_driver(self._root, function) for function in self._relevant]
         # After a change look twice, as a function's files do not all appear at once.
-        self._full_scan_at = now + _FULL_SCAN_SECONDS * (addresses == self._addresses)
+        self._full_scan_at = now + _FULL_SCAN_SECONDS if addresses == self._addresses else now
         functions = filter(None, (pci.read_function(self._root, address) for address in addresses))
         relevant = (f for f in functions if _may_compute(f) or _is_claimed(f))
         self._relevant = pci.with_slots(self._root, relevant)

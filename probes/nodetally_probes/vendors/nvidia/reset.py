@@ -1,6 +1,10 @@
 """Resetting a GPU with nvidia-smi, by its manual."""
 
+import re
+from pathlib import Path
+
 from nodetally_probes.api.resets import Persistence, Reset, ResetTool
+from nodetally_probes.linux.sysfs import read_text
 from nodetally_probes.vendors.nvidia.doctor import FABRIC_MANAGER
 
 _AMPERE = 8
@@ -10,6 +14,12 @@ def _needs_peers(capability: str | None, is_fabric_manager_down: bool) -> bool:
     """Ampere resets a linked GPU alone with Fabric Manager's help, and later ones without it."""
     major = int((capability or "0").partition(".")[0])
     return major < _AMPERE or (major == _AMPERE and is_fabric_manager_down)
+
+
+def _device_file(root: Path, address: str) -> str | None:
+    information = read_text(f"{root}/proc/driver/nvidia/gpus/{address}/information") or ""
+    minor = re.search(r"^Device Minor:\s+([0-9]+)", information, re.MULTILINE)
+    return f"/dev/nvidia{minor[1]}" if minor else None
 
 
 RESET_TOOL = ResetTool(
@@ -30,5 +40,6 @@ RESET_TOOL = ResetTool(
     ),
     bystanders=("nvidia-persistenced"[:15], FABRIC_MANAGER.process),
     blocking_modules=("nvidia_drm",),
+    device_file=_device_file,
     needs_peers=_needs_peers,
 )
