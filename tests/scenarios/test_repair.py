@@ -284,11 +284,11 @@ def test_what_reaches_further_waits_for_the_whole_node(host, serve, smi, start_r
     daemon.until(lambda view: busy.id in view.offered)
 
 
-def test_an_xid_that_the_policy_makes_fatal_is_repaired_like_one(host, cli):
+def test_an_xid_that_the_policy_makes_fatal_is_repaired_like_one(host, serve, cli):
     (gpu,) = host.add_nvidia()
-    host.log(f"NVRM: Xid (PCI:{gpu.id[:-2]}): 94, pid=7")
+    until_fails(serve(policy__xid_94="unhealthy"), gpu, 94)
 
-    assert "so a repair would" in cli("repair", "--dry-run", policy__xid_94="unhealthy").stdout
+    assert "so a repair would" in cli("repair", "--dry-run").stdout
 
 
 def test_the_plan_for_other_vendors(host, cli):

@@ -2,12 +2,18 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
+from nodetally.facts.faults import LATCH, Fault
+from nodetally.facts.stored import State
+from nodetally.rules import RULES
+from nodetally.state.files import as_stored
 from rig.daemon import codes, run
 from rig.ports import Port
-from rig.programs import REPOSITORY
+from rig.programs import REPOSITORY, output
+from rig.repair import until_fails
 
 pytestmark = pytest.mark.long
 
@@ -109,3 +115,62 @@ def test_no_fault_of_this_release_becomes_graver_under_the_last(host, serve, rel
 
     assert (view.gpus, view.data["health"], view.data["warnings"]) == ((3, 3), "healthy", [])
     assert "throttled" in {event["state"] for event in old.events()}
+
+
+def test_what_a_repair_leaves_becomes_no_graver(host, serve, released, smi, repair, start_repair):
+    repaired, failed, waiting, _ = host.add_nvidia(4)
+    (daemon := serve()).settled()
+    for gpu in (repaired, failed):
+        until_fails(daemon, gpu)
+    assert repair(repaired.id).returncode == 0
+    assert repair(failed.id, repair__test='["false"]').returncode == 1
+    waiting.set(remap_pending=1, processes="77:1024")
+    (host.state_dir / "drained-in-slurm").touch()
+    daemon.until(lambda view: view.data["reasons"] and view.codes(waiting))
+    (running := start_repair(waiting.id)).says("waiting for")
+    running.terminate()
+    running.wait()
+    told = daemon.events()
+    daemon.stop()
+
+    view = (old := serve(env=released)).after_polls(1)
+
+    expected = [[], ["self_test_failed"], ["remap_pending"], []]
+    assert [codes(device) for device in view.devices] == expected
+    assert (view.data["reasons"], view.data["warnings"], view.data["cordons"]) == ([], [], [])
+    assert [e["state"] for e in old.events()[: len(told)]] == [e["state"] for e in told]
+    assert run(host, "events", env=released).returncode == 0
+    old.stop()
+    view = (daemon := serve()).after_polls(1)
+    assert (view.codes(failed), view[repaired]["repairs"]) == (["repair_failed"], {"repaired": 1})
+    assert [e["state"] for e in daemon.events() if e["kind"] == "repair"] == ["repaired", "failed"]
+
+
+def test_the_marks_of_a_killed_repair_hold_the_last_release_only_for_a_time(
+    host, serve, released, start_repair
+):
+    host.add_nvidia(2, field230=6, processes="77:1024")
+    (daemon := serve()).settled()
+    (running := start_repair()).says("waiting for")
+    running.kill()
+    daemon.stop()
+
+    cordons = serve(env=released).settled().data["cordons"]
+
+    assert [bool(cordon["until"]) for cordon in cordons] == [True, True]
+    assert "2 cordon(s) lifted" in run(host, "uncordon", "--all", env=released).stderr
+
+
+def test_no_code_that_this_release_can_store_is_unknown_to_the_last(host, released):
+    """0.2.0 takes a stored code that it does not know for a fatal one."""
+    script = "from nodetally.rules import RULES; print(*RULES)"
+    known = output(sys.executable, "-c", script, env=host.environment(**released)).split()
+    new = [
+        Fault(code, source=LATCH)
+        for code, rule in RULES.items()
+        if code not in known and rule.ends.by
+    ]
+
+    stored = as_stored(State(faults=tuple(new)))
+
+    assert len(new) > 5 and (stored["latches"], len(stored["later_faults"])) == ([], len(new))

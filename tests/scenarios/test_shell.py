@@ -147,3 +147,16 @@ def test_a_pause_warns_before_it_runs_out(host, serve, cli):
     daemon.until(lambda view: view.state() == "ok" and not view.data["warnings"])
     story = [event["state"] for event in daemon.events() if event["kind"] in ("node", "warning")]
     assert (story[-2:], "the pause ends at" in daemon.log) == (["warning", "resumed"], True)
+
+
+def test_a_wait_for_idle_waits_for_jobs_and_not_for_a_dead_gpu(host, serve, cli):
+    busy, lost = host.add_nvidia(2)
+    busy.set(processes="77:1024")
+    lost.fail(15)
+    serve().settled()
+
+    refusal = cli("wait", "--for=idle", "--timeout=1s")
+    busy.set(processes=None)
+
+    assert (refusal.exit_code, f"in use: {busy.id}" in refusal.stderr) == (1, True)
+    assert cli("wait", "--for=idle").exit_code == 0

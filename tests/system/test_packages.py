@@ -220,3 +220,17 @@ def test_a_package_takes_over_from_install_and_is_removed(tmp_path, kind):
         assert "nodetally slurm prolog" in (root / prolog[1:]).read_text()
         output(*remove, "nodetally")
         assert subprocess.run(inside(root, prolog)).returncode == 0
+
+
+def test_the_manual_is_carried_and_its_links_lead_somewhere(root, command):
+    manual = root / "opt/nodetally/share/doc"
+    pages = [*manual.glob("*.md"), *(manual / "docs").rglob("*.md")]
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+    ]
+    alerts = re.findall(r"runbook_url: (\S+)#", (manual / "config/rules.yml").read_text())
+
+    assert alerts and len(links) > 100
+    assert [file for file in (*links, *(manual / url for url in alerts)) if not file.exists()] == []

@@ -1,11 +1,12 @@
 import re
 
+from nodetally.outputs import dcgm, metrics
 from nodetally.settings import Settings
 from nodetally_probes.vendors import all_vendors
 from rig.programs import REPOSITORY
 from rig.reference import pages
 
-PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").glob("*.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *(REPOSITORY / "docs").rglob("*.md")]
 
 
 def anchors(page):
@@ -54,3 +55,12 @@ def test_every_probe_has_a_row_in_the_table_of_vendors():
     assert [
         v.name for v in all_vendors().values() if f"| `{v.name}` | `{v.resource}` |" not in text
     ] == []
+
+
+def test_every_metric_that_is_named_exists():
+    files = [*PAGES, *(REPOSITORY / "config").glob("*.yml"), REPOSITORY / "config/dashboard.json"]
+    pattern = r"(?<![\w:/.-])(?:nodetally_[a-z][a-z_]*[a-z]|DCGM_FI_(?:DEV|PROF)_[A-Z_]*[A-Z])\b(?![.:/*-]\w|_)"
+    named = {name for file in files for name in re.findall(pattern, file.read_text())}
+
+    assert "nodetally_probe_poll_duration_seconds" in named
+    assert named - {row.name for row in (*metrics.ROWS, *dcgm.ROWS)} == set()

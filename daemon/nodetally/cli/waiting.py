@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from nodetally.api import CannotTellError, RefusedError
+from nodetally.api import CannotTellError, Node, Occupancy, RefusedError
 from nodetally.cli.invocation import Local, Url, fail, seconds, with_settings
 from nodetally.operations.reader import NodeReader
 from nodetally.outputs.asking import ANSWER_SECONDS
 from nodetally.outputs.check import Status, check_node
 from nodetally.settings import Loaded
+from nodetally.text import listed
 from nodetally.verdicts import gaps, without_cordons_of
 
 
@@ -21,6 +22,7 @@ class Awaited(StrEnum):
     ALIVE = "alive"
     READY = "ready"
     HEALTHY = "healthy"
+    IDLE = "idle"
 
 
 @with_settings
@@ -28,7 +30,9 @@ def wait(
     loaded: Loaded,
     goal: Annotated[
         Awaited,
-        typer.Option("--for", help="`/healthz` passes, `/readyz` passes, or `check` passes."),
+        typer.Option(
+            "--for", help="`/healthz`, `/readyz` or `check` passes; or no job is on a GPU."
+        ),
     ] = Awaited.READY,
     owner: Annotated[
         str | None,
@@ -38,7 +42,7 @@ def wait(
     url: Url = None,
     local: Local = False,
 ) -> None:
-    """Wait until the node is ready, as a boot script would."""
+    """Wait until the node is ready, healthy or idle, as a script for a boot or an upgrade would."""
     if goal is Awaited.ALIVE and local:
         raise RefusedError("only a daemon can be alive; leave out --local")
     if owner is not None and not (owner and goal is Awaited.HEALTHY):
@@ -66,5 +70,17 @@ def _obstacle(reader: NodeReader, goal: Awaited, owner: str | None, patience: fl
     node = reader.node(min(patience, ANSWER_SECONDS) if reader.asks_daemon else patience)
     if goal is Awaited.READY:
         return ", ".join(gaps(node))
+    if goal is Awaited.IDLE:
+        return _jobs_on(node)
     status, line = check_node(without_cordons_of(owner, node) if owner else node)
     return line if status else ""
+
+
+def _jobs_on(node: Node) -> str:
+    """A broken device often cannot list its processes, and must not keep a reboot waiting."""
+    devices = [device for device in node.devices if device.in_capacity]
+    if busy := [d.id for d in devices if d.occupancy is Occupancy.IN_USE or d.pods]:
+        return f"in use: {listed(busy)}"
+    if unseen := [d.id for d in devices if d.occupancy is None and not d.own_fault]:
+        raise CannotTellError(f"the processes of {listed(unseen)} cannot be seen")
+    return ""

@@ -45,6 +45,7 @@ def install_service(root: Path) -> str:
         _run("systemctl", "daemon-reload")
         _run("systemctl", "enable", "nodetally.service")
         _run("systemctl", "restart", "nodetally.service")
+        _run("systemctl", "--no-block", "try-restart", Path(_REPAIR_UNIT).name)
     outcome = "running" if live else "installed, not enabled"
     return f"{outcome}; the settings are in {root / _SETTINGS}"
 
