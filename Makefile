@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests mostly wait on other processes, so a few more than there are cores is quickest.
 JOBS ?= 4
 
-.PHONY: run demo test test-integration test-ray test-slurm test-current-slurm test-kubernetes test-packages test-systemd test-kubelet test-image test-hardware test-recordings bench wheel packages chaos lint format docs pins proto clean
+.PHONY: run demo test test-long test-integration test-ray test-slurm test-current-slurm test-kubernetes test-packages test-systemd test-kubelet test-image test-hardware test-recordings bench wheel packages chaos lint format docs pins proto clean
 
 run: $(VENV)/.has-runtime  ## Serve this host; pass flags in ARGS
 	$(BIN)/nodetally serve $(ARGS)
@@ -16,8 +16,10 @@ test: $(VENV)/.has-test  ## Needs a C compiler and nothing else
 	$(BIN)/python -m compileall -q daemon probes
 	$(BIN)/pytest -q -n $(JOBS) -m 'not long'
 
-test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
+test-long: $(VENV)/.has-test  ## The scenarios that would make `make test` slow
 	$(BIN)/pytest -q -n $(JOBS) -m long
+
+test-integration: $(VENV)/.has-test $(VENV)/.has-integration  ## Against real third-party programs
 	$(BIN)/pytest -q -n 2 tests/integration tests/endurance
 	$(MAKE) -j2 --output-sync test-slurm test-ray test-kubernetes test-current-slurm
 

@@ -146,7 +146,7 @@ def test_the_condition_is_unknown_after_two_minutes_and_all_else_stays(host, loo
 
 
 def test_a_condition_is_written_again_only_as_a_heartbeat():
-    now, wanted = datetime(2026, 1, 1, tzinfo=UTC), patches.Condition("False", "Fine", "fine")
+    now, wanted = datetime(2026, 1, 1, tzinfo=UTC), patches.NodeCondition("False", "Fine", "fine")
     found = {"metadata": {}} | patches.status_patch({"metadata": {}}, None, None, wanted, now)
 
     def after(minutes):

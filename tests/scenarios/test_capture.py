@@ -199,6 +199,7 @@ def test_anonymous_leaves_no_other_name_of_the_host_and_no_line_that_it_cannot_r
     assert [word for word in ("zebra", "secretjob", "alice") if word in text] == []
 
 
+@pytest.mark.long
 def test_with_no_daemon_a_hang_and_a_crash_are_written_down(host, captured):
     good, hung, crashing = host.add_nvidia(3)
     hung.fail("hang", "nvmlDeviceGetUtilizationRates")
@@ -269,6 +270,7 @@ def test_it_holds_no_secret_runs_no_check_and_leaves_the_daemon_alone(host, serv
     assert (host.folder / "runs").read_text() == "\n"
 
 
+@pytest.mark.long
 def test_anonymous_replaces_each_name_the_same_way_throughout(host, serve, cli, captured):
     gpu, split = host.add_nvidia(2, part_number="692-2G520-0200-000")
     gpu.set(serial="1650124014249", processes="7:1024", used=GIB)

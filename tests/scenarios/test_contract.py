@@ -33,6 +33,7 @@ def test_two_cards_are_reported_whole_and_the_same_each_time(host, show, name):
     assert show().resources == view.resources
 
 
+@pytest.mark.long
 def test_the_variable_that_fit_gives_shows_the_device_that_it_names(host, show, cli, name):
     fixture = FIXTURES[name]
     first, _ = fixture.install(host, 2)
@@ -49,6 +50,7 @@ def test_the_variable_that_fit_gives_shows_the_device_that_it_names(host, show, 
     )
 
 
+@pytest.mark.long
 def test_cards_without_a_driver_are_capacity_with_a_reason_and_no_readings(host, show, cli, name):
     fixture = FIXTURES[name]
     ids = fixture.install(host, 2)

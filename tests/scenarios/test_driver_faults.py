@@ -72,6 +72,7 @@ def test_revoked_access_is_not_read_as_broken_or_absent_gpus(host, serve, everyt
 
 
 @pytest.mark.parametrize("everything", [True, False], ids=["every call", "every device"])
+@pytest.mark.long
 def test_a_library_that_hangs_as_a_whole_withdraws_all_and_spares_other_vendors(
     host, serve, everything
 ):

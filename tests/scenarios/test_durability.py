@@ -10,8 +10,6 @@ import pytest
 from rig.daemon import COMMAND, eventually
 from rig.libc import FOR_EVER, Libc
 
-pytestmark = pytest.mark.long
-
 
 @pytest.fixture
 def libc(host):

@@ -5,8 +5,6 @@ import pytest
 from rig import vendors
 from rig.host import GIB
 
-pytestmark = pytest.mark.long
-
 # A faulty state, its repair, the query that shows it, and its reason.
 FAULTS = [
     ({"remap_failed": 1}, {"remap_failed": 0}, "RemappedRows", "remap_failed"),

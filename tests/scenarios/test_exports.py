@@ -126,6 +126,7 @@ def test_a_memory_limit_says_what_ray_adds_to_it(host, ray):
     assert (found["memory"], "object store" in notes) == (str(16 * GIB), True)
 
 
+@pytest.mark.long
 def test_ray_start_merges_the_users_arguments_and_passes_on_rays_status(host):
     _, good = host.add_nvidia(2)
     (fake := host.folder / "ray").write_text(

@@ -123,6 +123,7 @@ def test_a_call_that_never_returns_convicts_no_gpu_that_answers_a_new_process(se
     ends_with_nobody_charged(daemon)
 
 
+@pytest.mark.long
 def test_workers_that_are_stopped_in_a_call_blame_no_gpu(host, serve, gpus):
     host.nvml.set(lock_us=2000)
     daemon = serve(interval="1ms", deadline="500ms", grace=0, max_age=1)
@@ -168,6 +169,7 @@ def test_a_worker_that_is_killed_again_and_again_is_our_own_trouble(host, serve,
         ({"worker_threads": 2}, "no thread can be started"),
     ],
 )
+@pytest.mark.long
 def test_no_process_or_thread_for_a_worker_is_our_own_trouble(host, serve, gpus, shortage, words):
     libc = Libc(host)
     daemon = serve(env=libc.env, grace=0)

@@ -65,6 +65,7 @@ def test_a_clean_snapshot_is_trusted_and_an_unclean_one_is_not(host, serve, cli)
     ("state", "words"),
     [({"processes": "77:1024"}, "in use"), ({"used": 12 * GIB}, "holds 12.0 GiB with no process")],
 )
+@pytest.mark.long
 def test_what_outlasts_the_grace_fails_the_check(host, serve, cli, state, words):
     (gpu,) = host.add_nvidia(**state)
     daemon = serve()

@@ -62,6 +62,7 @@ def test_a_fault_heard_from_both_the_log_and_the_library_is_one(host, serve):
 
 
 @pytest.mark.parametrize("cure", ["clear", "reload", "reboot"])
+@pytest.mark.long
 def test_a_cured_fault_does_not_come_back_at_a_restart_but_a_new_one_counts(host, serve, cli, cure):
     (gpu,) = host.add_nvidia()
     host.log("Linux version 6.12.0")

@@ -4,8 +4,6 @@ import pytest
 
 from rig.daemon import eventually
 
-pytestmark = pytest.mark.long
-
 
 def timed_out(daemon, gpu):
     return daemon.until(lambda view: "timed_out" in view.codes(gpu))

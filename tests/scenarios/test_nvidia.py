@@ -107,6 +107,7 @@ def test_an_older_driver_still_shows_a_fabric_that_is_not_ready(host, show):
     assert show().codes(gpu) == ["fabric_not_ready"]
 
 
+@pytest.mark.long
 def test_what_should_never_change_is_neither_stuck_nor_lent_to_another_card(host, serve):
     (gpu,) = host.add_nvidia()
     daemon = serve()

@@ -133,6 +133,7 @@ def test_pause_returns_once_no_worker_is_left_and_resume_looks_anew(host, serve,
     daemon.until(lambda view: view.gpus == (3, 3))
 
 
+@pytest.mark.long
 def test_a_pause_interrupts_a_hung_poll_and_ends_by_itself(host, serve, cli):
     host.add_nvidia()
     daemon = serve(deadline="60s")
@@ -234,6 +235,7 @@ def test_a_daemon_out_of_descriptors_forgets_neither_cordons_nor_the_host(host, 
 
 
 @pytest.mark.parametrize("width", [3, pytest.param(8, marks=pytest.mark.long)])
+@pytest.mark.long
 def test_commands_at_once_all_succeed(host, serve, width):
     gpus = host.add_nvidia(width)
     daemon = serve()

@@ -127,6 +127,7 @@ def test_a_sleeping_gpu_is_not_touched(host, show):
     assert (view.gpus, view.codes(address), known(view[address])) == ((1, 1), ["asleep"], {})
 
 
+@pytest.mark.long
 def test_a_read_that_blocks_is_handled_like_a_hung_library(host, serve):
     bad, good = vendors.amd(host, 2)
     daemon = serve()

@@ -77,6 +77,7 @@ def test_the_example_is_installed_and_shows_in_the_map_the_metrics_and_the_expor
     ],
     ids=["import", "exit", "type", "name", "model", "chatter", "crash", "os._exit", "hang"],
 )
+@pytest.mark.long
 def test_a_broken_plugin_costs_only_itself(host, source, name, cause):
     host.add_nvidia(2)
     its_settings = [f"--set=expect.{name}=2", "--set=limits.APU=1"]

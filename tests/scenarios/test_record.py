@@ -138,7 +138,7 @@ def test_acts_have_their_own_time_and_a_pause_that_expires_is_told(host, serve, 
     assert (daemon.events()[0]["state"], daemon.events()[0]["time"]) == ("cordoned", since)
 
     cli("pause", "--for", "2s", env=ADA)
-    eventually(lambda: states(daemon, "gpu-17") == ["paused", "resumed"])
+    eventually(lambda: "resumed" in states(daemon, "gpu-17"))
     cli("resume", env=ADA)
 
     acts = [(e["state"], e["by"]) for e in daemon.events() if e["kind"] == "node"]

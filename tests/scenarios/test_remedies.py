@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from nodetally import rules
 from nodetally.api import Reason
 from nodetally.merge.remedies import filled
@@ -40,6 +42,7 @@ def _last_if_pausing(words):
     return words[0] in ("pause", "resume"), words
 
 
+@pytest.mark.long
 def test_following_the_remedies_brings_every_device_back(host, serve, cli, smi):
     failed, split, cordoned = host.add_nvidia(3)
     split.split({0: "1g.10gb"})

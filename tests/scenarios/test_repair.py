@@ -418,6 +418,7 @@ def test_a_card_that_was_never_read_is_reset_alone(host, serve, smi, repair):
 
 
 @pytest.mark.parametrize("obstacle", ["there is no mx-smi", "a virtual machine may be using"])
+@pytest.mark.long
 def test_no_node_is_cordoned_for_a_repair_that_cannot_begin(host, serve, repair, obstacle):
     if "mx-smi" in obstacle:
         host.add_metax(unavailable="a hang")

@@ -22,6 +22,7 @@ import pytest
         ("no driver", "faulty", "faulty", "faulty", 1),
     ],
 )
+@pytest.mark.long
 def test_each_command_gives_the_same_verdict(host, cli, show, state, first, second, node, status):
     gpu, other = host.add_nvidia(2)
     options = {"deadline": 1 if state == "hung" else 30}

@@ -59,7 +59,9 @@ def test_every_probe_has_a_row_in_the_table_of_vendors():
 
 def test_every_metric_that_is_named_exists():
     files = [*PAGES, *(REPOSITORY / "config").glob("*.yml"), REPOSITORY / "config/dashboard.json"]
-    pattern = r"(?<![\w:/.-])(?:nodetally_[a-z][a-z_]*[a-z]|DCGM_FI_(?:DEV|PROF)_[A-Z_]*[A-Z])\b(?![.:/*-]\w|_)"
+    metric = "nodetally_[a-z][a-z_]*[a-z]|DCGM_FI_(?:DEV|PROF)_[A-Z_]*[A-Z]"
+    # A path, a module or a recording rule may hold such a name too.
+    pattern = rf"(?<![\w:/.-])(?:{metric})\b(?![.:/*-]\w)"
     named = {name for file in files for name in re.findall(pattern, file.read_text())}
 
     assert "nodetally_probe_poll_duration_seconds" in named

@@ -75,11 +75,6 @@ class Marks:
         """The marks of one kind."""
         return [mark for mark in self.found if mark.action == action]
 
-    @property
-    def is_paused_by_a_person(self) -> bool:
-        """A person's pause holds every device. A repair's holds none, so nothing is drained."""
-        return any(not m.ends_with and m.token not in self.ended_pauses for m in self.of("pause"))
-
 
 def has_expired(mark: Mark, now: float) -> bool:
     """Whether a cordon's time is up. It outlasts a reboot, so it goes by the wall clock."""

@@ -7,6 +7,8 @@ from nodetally_probes.api import DeviceReport, Listing, ProbeState
 from nodetally_probes.api.pci import Function
 
 NEVER = -math.inf
+# The message of a report whose probe a repair has paused, and no person.
+FOR_A_REPAIR = "for a repair"
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def assess(
     fresh_until = answer.read_at + settings.max_age if answer else NEVER
     answering = probe.state in (ProbeState.OK, ProbeState.STARTING)
     fresh = answer is not None and inputs.now < fresh_until and answering
-    causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh, inputs))})
+    causes = defaultdict(list, {"": list(_presence_causes(card, probe, fresh))})
     found: Sequence[Fault] = ()
     if answer and fresh:
         is_new, standing = answer.read_at != card_state.read_at, faults.of(key, READING)
@@ -163,9 +163,7 @@ def _after_reading(card_state: CardState, answer: Answer, own_pace: Pace) -> Car
     )
 
 
-def _presence_causes(
-    card: Card, probe: ProbeStatus, fresh: bool, inputs: Inputs
-) -> Iterator[Cause]:
+def _presence_causes(card: Card, probe: ProbeStatus, fresh: bool) -> Iterator[Cause]:
     if card.presence is Presence.NOT_LISTED and card.function:
         driver = card.function.driver
         yield Cause(card.presence.value, f"its driver is {driver}" if driver else "no driver")
@@ -176,7 +174,7 @@ def _presence_causes(
     elif fresh:
         return
     elif not probe.can_tell:
-        yield Cause(str(code_of(probe.state, inputs)), probe.message)
+        yield Cause(str(code_of(probe.state, probe.message)), probe.message)
     else:
         was_read = card.answer.read_at != NEVER if card.answer else probe.state is not ProbeState.OK
         yield Cause("stale" if was_read else "starting")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from nodetally import rules
 from nodetally.api import ProbeStatus
+from nodetally.facts.vendors import FOR_A_REPAIR
 from nodetally.merge.cards import Card
 from nodetally.merge.cordons import end_of
 from nodetally.merge.inputs import Inputs
@@ -18,9 +19,9 @@ _ORDINARY_WITHOUT_CARDS = (
 )
 
 
-def code_of(state: ProbeState, inputs: Inputs) -> str | None:
-    """The reason that a device carries while its probe is in this state."""
-    is_let_go = state is ProbeState.PAUSED and not inputs.marks.is_paused_by_a_person
+def code_of(state: ProbeState, message: str) -> str | None:
+    """The reason that a device carries while its probe has this state and message."""
+    is_let_go = state is ProbeState.PAUSED and message == FOR_A_REPAIR
     return "let_go" if is_let_go else rules.STATE_CODES.get(state)
 
 
@@ -40,8 +41,15 @@ def probe_status(name: str, cards: Sequence[Card], inputs: Inputs) -> ProbeStatu
         state = ProbeState.STALE
     elif state is ProbeState.PAUSED and (pauses := inputs.marks.of("pause")):
         end = end_of(max(pauses, key=lambda mark: mark.until or 0))
-        message = f"until {end}" if inputs.marks.is_paused_by_a_person else "for a repair"
-    rule = rules.RULES.get(code_of(state, inputs) or "")
+        # A person's pause holds every device. A repair's holds none, so that nothing is drained.
+        if any(not m.ends_with and m.token not in inputs.marks.ended_pauses for m in pauses):
+            message = f"until {end}"
+        elif any(mark.ends_with for mark in pauses):
+            message = FOR_A_REPAIR
+        else:
+            # The pause has just ended, and the probe is about to hear of that.
+            message = message or f"until {end}"
+    rule = rules.RULES.get(code_of(state, message) or "")
     listing = (has_hardware and report.listing) or Listing(())
     return ProbeStatus(
         name=name,

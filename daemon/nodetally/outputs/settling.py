@@ -22,7 +22,8 @@ def once_settled(reader: Asker, names: Sequence[str], patience: float) -> Node:
     ended = 0.0
     while (left := began + patience - time.monotonic()) > 0:
         is_past_grace = time.monotonic() >= began + grace
-        node = reader.node(min(left, ANSWER_SECONDS) if reader.asks_daemon else left)
+        # The last request must have time to be answered, or the daemon would seem to be away.
+        node = reader.node(min(max(left, 1), ANSWER_SECONDS) if reader.asks_daemon else left)
         unclean = {device.probe for device in selection.named(node, names) if is_unclean(device)}
         if not unclean or (is_past_grace and not reader.asks_daemon):
             return node

@@ -15,7 +15,7 @@ _OF_SOURCES = "source_findings"
 _LATER = "later_faults"
 _LATER_CODES = (
     *("crippled", "slow", "off_baseline", "port_errors"),
-    *("adapter_failed", "adapter_pcie", "fabric_manager_down", "drained"),
+    *("adapter_failed", "adapter_pcie", "fabric_manager_down", "drained", "left_unclean"),
 )
 # Each list's own names for the fields of a `Fault`.
 _NAMES = {

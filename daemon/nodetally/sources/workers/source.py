@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nodetally.api import Device, Health, Node
 from nodetally.facts.host import HostFacts
-from nodetally.facts.vendors import VendorReport
+from nodetally.facts.vendors import FOR_A_REPAIR, VendorReport
 from nodetally.settings import Settings
 from nodetally.sources.host.source import HostSource
 from nodetally.sources.marks import MarkSource
@@ -92,7 +92,7 @@ class VendorSource:
         if not self._host.scanned.is_set():
             await self._host.poll()
         if self._marks.pause_left():
-            self._publish(VendorReport(ProbeState.PAUSED))
+            self._publish(VendorReport(ProbeState.PAUSED, self._pause_message()))
         elif self._host.scanned.is_set():
             try:
                 # A trial confirms a crash at once. A command has no time to confirm a hang.
@@ -148,7 +148,10 @@ class VendorSource:
             state = ProbeState.STUCK if is_stuck else ProbeState.SILENT
             self._poller.reporter.announce(state, f"{lingering} worker(s) cannot be killed")
             await self._clock.sleep(min(self._settings.interval, 1))
-        self._poller.reporter.announce(ProbeState.PAUSED)
+        self._poller.reporter.announce(ProbeState.PAUSED, self._pause_message())
+
+    def _pause_message(self) -> str:
+        return "" if self._marks.is_paused_by_a_person else FOR_A_REPAIR
 
     def _on_new_marks(self) -> None:
         if self._devices_with_reasons():
