@@ -71,6 +71,9 @@ class _OnDemand(TyperGroup):
         gc.disable()
         for name in args[:1] if args and args[0] in _COMMANDS else _COMMANDS:
             _add(commands, name)
+        # Frozen objects are not searched later either, nor as the process exits.
+        if not gc.get_freeze_count():
+            gc.freeze()
         gc.enable()
         self.commands = typer.main.get_group(commands).commands
         _tidy_help(self, ctx, [])
