@@ -12,6 +12,15 @@ nodetally cordon 0000:18:00.0 --reason test
 [ "$(systemctl show nodetally-ray --value -p UnitFileState)" = disabled ]
 passed "completion and the adapter's unit come along"
 
+[ "$(systemctl show nodetally-repair --value -p UnitFileState)" = disabled ]
+systemctl start nodetally-repair
+follows() { journalctl -u nodetally-repair --no-pager | grep -q 'following the daemon'; }
+within 300 follows
+systemctl stop nodetally-repair
+[ "$(systemctl show nodetally-repair --value -p Result)" = success ]
+[ -f /usr/share/doc/nodetally/manual/docs/repair.md ]
+passed "the unit for repairs is not enabled, and starts and stops cleanly"
+
 printf '[labels]\nrack = "r12"\n' >>/etc/nodetally/config.toml
 pid=$(unit MainPID)
 systemctl disable nodetally
