@@ -9,7 +9,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def epoch_timestamp(seconds: float) -> str:
-    """Likewise, for a stored time. That may lie beyond the year 9999, which no datetime holds."""
+    """The timestamp of a stored time. That may lie past the year 9999, which no datetime holds."""
     return timestamp(datetime.fromtimestamp(seconds if 0 <= seconds < 2**37 else 2**37, UTC))
 
 

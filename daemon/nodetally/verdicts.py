@@ -12,7 +12,7 @@ from nodetally.api import Device, Health, Node, ProbeState, ProbeStatus, Verdict
 from nodetally.api.node import EXCLUDE_WARNING
 from nodetally.text import listed, printable, shortened
 
-# These withdraw a device for how its host is set up, and some pass at every boot. Probation
+# These reasons come of how the host is set up, and some pass at every boot. Probation
 # (`recovering`) is the device's own only if the fault before it was. One power or cooling event
 # can slow a whole row.
 NOT_OWN_FAULTS = (

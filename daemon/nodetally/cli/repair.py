@@ -81,7 +81,7 @@ def _until_stopped() -> Iterator[None]:
 
     with contextlib.suppress(_Stopped), contextlib.ExitStack() as handlers:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            # One that is ignored, as under nohup, stays so.
+            # A signal that is ignored, as under nohup, stays so.
             if signal.getsignal(number) is not signal.SIG_IGN:
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
         yield

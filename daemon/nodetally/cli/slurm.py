@@ -46,7 +46,7 @@ def _job_hook(command: Callable[..., None]) -> Callable[..., None]:
         try:
             command(**arguments)
         except typer.Exit as end:
-            # Its cause has been printed.
+            # The command has printed why it ends.
             if end.exit_code == Status.NO:
                 raise typer.Exit(arguments["refusal_status"]) from None
         except Exception:

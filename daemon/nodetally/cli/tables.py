@@ -54,7 +54,7 @@ def overview(node: Node) -> Group:
 
 
 def devices(some: Iterable[Device]) -> Table:
-    """One row for each."""
+    """A table with one row for each item."""
     headings = "DEVICE VENDOR TYPE HEALTH OFFERED MEMORY> LOAD> TEMP> POWER> CLOCK> THROTTLE"
     return table(headings, map(_device_row, some))
 

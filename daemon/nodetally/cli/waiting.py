@@ -50,7 +50,7 @@ def wait(
     give_up = time.monotonic() + seconds("--timeout", timeout)
     status, obstacle = Status.CANNOT_TELL, "no answer"
     while (left := give_up - time.monotonic()) > 0:
-        # Anew each time: the daemon may start while we wait.
+        # The reader is made anew each time, since the daemon may start while we wait.
         reader = NodeReader(loaded, url, local)
         try:
             if not (obstacle := _obstacle(reader, goal, owner, left)):

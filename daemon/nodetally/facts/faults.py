@@ -14,7 +14,7 @@ READING = "reading"
 FAILURE = "failure"
 # The library or the kernel log announced it, and it is latched:
 LATCH = "latch"
-# They announced an event that is not latched, and it holds only for a while:
+# The library or the kernel log announced an event, which holds only for a while:
 EVENT = "event"
 
 
@@ -34,7 +34,7 @@ class Fault:
     since: str | None = None
     # What its evidence makes it cost, in place of its rule's effect.
     effect: Literal["degraded", "unhealthy"] | None = None
-    # Its line dates from before the daemon first ran, so the card may have been reset since.
+    # The fault was logged before the daemon first ran, so the card may have been reset since.
     inherited: bool = False
     # What has been seen since it was last announced: a request for a recovery, and the fewest links
     # that were up while some were down. The end of either is evidence of a repair.

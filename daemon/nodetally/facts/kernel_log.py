@@ -18,7 +18,7 @@ class LogEntry(NamedTuple):
     # The line's own time, as a timestamp and on the monotonic clock.
     time: str
     at: float
-    # It was in the log when that was opened, so an earlier daemon may have acted on it.
+    # The line was there when the log was opened, so an earlier daemon may have acted on it.
     is_backlog: bool
     # Repeats are folded into the last of them.
     repeats: int = 1

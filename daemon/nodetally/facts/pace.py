@@ -58,12 +58,12 @@ def continued(
 
 @dataclass(frozen=True)
 class Pace:
-    """One card's."""
+    """What is known of one card's speed over time."""
 
     # The spells that become the faults of these names.
     crippled: Spell | None = None
     slow: Spell | None = None
-    # That of any slowdown, for the history.
+    # The spell of a slowdown of any cause, which the history tells of.
     throttled: Spell | None = None
     # The highest that it has had, for a vendor that gives no maximum, and for a limit that is cut.
     best_clock: float = 0

@@ -38,7 +38,7 @@ class KnownCard:
     listed: bool = False
     uuid: str | None = None
     pci_address: str | None = None
-    # None if it was not on the bus.
+    # The card's PCI device id; None if the card was not on the bus.
     pci_device: int | None = None
     parent: str | None = None
     product: str | None = None
@@ -59,7 +59,7 @@ class KnownCard:
 class KnownPort:
     """A network port that has been active in this boot."""
 
-    # Its adapter's PCI address and its number, since udev may rename the adapter.
+    # The adapter's PCI address and the port's number, since udev may rename the adapter.
     key: str
     id: str
     pci_address: str | None = None
@@ -116,7 +116,7 @@ class State:
     log_position: int | None = None
     # The times at which each card was withdrawn for a fault, in seconds since the epoch.
     episodes: dict[str, Flaps] = field(default_factory=dict)
-    # None from a release that kept none.
+    # None if the state is from a release that kept no record.
     record: Record | None = None
 
 

@@ -19,7 +19,7 @@ class Answer:
     read_at: float = NEVER
     # The device could not be read: the report holds who it is, as far as known, and why.
     failed: bool = False
-    # It has hung or crashed the library, and it is not yet proved that the fault is its own.
+    # The device has hung or crashed the library, and is not yet proved to be at fault.
     suspected: bool = False
 
 

@@ -36,7 +36,7 @@ def targets(cordons: Sequence[Mark], devices: Sequence[Device]) -> dict[Mark, st
 
 
 def cordons_of(devices: Sequence[Device], inputs: Inputs) -> tuple[Cordon, ...]:
-    """Those in force, as the API lists them."""
+    """The cordons in force, as the API lists them."""
     return tuple(
         Cordon(id, mark.reason, mark.owner, mark.by, inputs.marks.time_of(mark), end_of(mark))
         for mark, id in targets(in_force(inputs), devices).items()
@@ -69,7 +69,7 @@ def _reason(held: Sequence[Cordon]) -> Reason:
     since = min(filter(None, (cordon.since for cordon in held)), default=None)
     # The node's cordon is no one device's to lift.
     own = [cordon for cordon in held if cordon.device]
-    # One with no owner can only be lifted with all the others on its target, so it comes last.
+    # Lifting a cordon with no owner lifts all the others on its target, so it comes last.
     steps = [_lifting(c) for c in sorted(own or held, key=lambda cordon: cordon.owner is None)]
     run = " and ".join(f"`{step}`" for step in steps)
     if not own:

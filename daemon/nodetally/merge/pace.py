@@ -37,7 +37,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, report: DeviceReport) -> "Sample | None":
-        """None unless it has both its clock and the reasons for that."""
+        """None unless the report has both the clock and the reasons for lowering it."""
         if not (clock := report.readings.get("clock_hertz")) or report.throttle_reasons is None:
             return None
         names = ("utilization_ratio", "power_watts", "power_limit_watts", "temperature_celsius")

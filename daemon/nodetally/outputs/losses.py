@@ -13,7 +13,7 @@ from nodetally.times import epoch_timestamp
 
 _MOST_STEPS, _COARSE_STEPS = 10_000, 200
 _REPEATS = 2
-# These keep work off a device because of its node.
+# These reasons keep work off a device because of its node.
 _OF_NODE = ("node_unhealthy", "drained")
 # Jobs run on through a pause, and nothing shows which do. So a pause alone is not counted.
 _PAUSED = ("paused", "let_go")

@@ -19,7 +19,7 @@ from nodetally.text import listed
 from nodetally.times import epoch_timestamp
 
 TRIES_A_DAY = 2
-# Each try pauses the daemon, so one that was blocked is put off for up to so many times `grace`.
+# Each try pauses the daemon, so the next try is put off, for up to so many times `grace`.
 _MOST_GRACES = 60
 _log = logging.getLogger("nodetally")
 

@@ -39,9 +39,9 @@ class Command(NamedTuple):
 class Result(NamedTuple):
     """How a command has ended."""
 
-    # None if it could not be started, or did not end in time.
+    # None if the command could not be started, or did not end in time.
     status: int | None
-    # The end of what it printed, or else why there is no status.
+    # The end of what the command printed, or else why there is no status.
     output: str
     was_started: bool = True
     # Whether all of `after` have worked.

@@ -45,7 +45,7 @@ def family_of(card: Device, node: Node) -> list[Device]:
 
 
 def reasons_of(card: Device, node: Node) -> list[Reason]:
-    """Those of a card and of its partitions, each code once."""
+    """The reasons of a card and of its partitions, each code once."""
     reasons = (reason for device in family_of(card, node) for reason in device.reasons)
     return list({reason.code: reason for reason in reasons}.values())
 

@@ -62,8 +62,8 @@ class Repair:
         self._attempt = Attempt(
             "", card.id, card.uuid, card.serial, plan.codes, operator(), plan.is_reboot
         )
-        # Those that had a card open before the wait are no late jobs. The reset itself tells
-        # whether they block it, since a site's own command may stop them first.
+        # A process that had a card open before the wait is no late job. The reset itself tells
+        # whether such processes block it, since a site's own command may stop them first.
         self._first_holders: list[str] = []
 
     def run(self, wait: float, veto: _Veto = lambda node: None) -> Outcome:

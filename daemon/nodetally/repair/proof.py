@@ -37,7 +37,7 @@ class Proof:
         patience = settings.init_deadline + (settings.recovery_polls + 2) * settings.interval
 
         def is_decided(node: Node) -> bool:
-            # Of two polls, one has begun since now. The count falls if the daemon is restarted.
+            # The second poll is sure to have begun after this call. A restart lowers the count.
             is_read = not 0 <= polls_of(node, card) - polls < 2
             now = node.find(card.id)
             if not (is_read and now and card.uuid in (now.uuid, None)):

@@ -30,7 +30,7 @@ class By(Flag):
     RECOVERY = auto()
     # Links that were seen down are up again, and the driver asks for no recovery.
     LINKS = auto()
-    # It has not been announced for `EVENT_HOLD_INTERVALS`.
+    # The event has not been announced for `EVENT_HOLD_INTERVALS`.
     TIME = auto()
     REBOOT = auto()
     CLEAR = auto()

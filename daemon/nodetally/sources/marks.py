@@ -49,7 +49,7 @@ class MarkSource:
         self._marks = marks.read(self._folder)
         # The uptime at which each pause ends.
         self._pause_ends: dict[Mark, float] = {}
-        # And that from which its end is warned of.
+        # The uptime from which each pause's end is warned of.
         self._warns_from: dict[Mark, float] = {}
         self._pauses_changed: set[asyncio.Event] = set()
         self._watchers: list[Callable[[], None]] = []

@@ -43,7 +43,7 @@ class _Past:
     total: int = 0
     recent: Flaps = field(default_factory=Flaps)
     errors: ErrorCounters = field(default_factory=ErrorCounters)
-    # Its count of flaps when the error counters were last read; None until they have been.
+    # The count of flaps when the error counters were last read; None until they have been.
     total_then: int | None = None
     pcie: str | None = None
 
@@ -67,7 +67,7 @@ class PortScanner:
         """`known` gives the ports that have been active in this boot."""
         self._settings, self._clock, self._known = settings, clock, known
         self._started_at, self._scans = clock.now(), 0
-        # Of the ports that have been active.
+        # The past of each port that has been active.
         self._pasts: dict[str, _Past] = {}
         self.folder = settings.host_root / "sys/class/infiniband"
 

@@ -50,7 +50,7 @@ class ServiceWatch:
         return bool(pid) and read_text(f"{self._root}/proc/{pid}/comm") == self._service.process
 
     def _search(self) -> str | None:
-        """This goes past the tap, since a capture must not name every process of the host."""
+        """The search is not recorded, since a capture must not name every process of the host."""
         wanted = f"{self._service.process}\n".encode()
         with contextlib.suppress(FileNotFoundError):
             for pid in filter(str.isdecimal, os.listdir(f"{self._root}/proc")):

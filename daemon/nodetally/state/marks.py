@@ -107,7 +107,7 @@ def read(folder: Path, last: Marks | None = None) -> Marks:
             record = repairs.read(folder)
         except (OSError, CorruptError, NewerFormatError) as error:
             problems.append(f"{folder}/{repairs.FILE} cannot be read: {error}")
-        # Asked last, so that a repair which begins meanwhile is not taken for one that was killed.
+        # The lock is looked at last, or a repair that has just begun would seem to be dead.
         if not repairs.is_running(folder):
             by_file = {name: m for name, m in by_file.items() if m.ends_with != "repair"}
             record = _once_over(folder, record)
