@@ -1,8 +1,10 @@
 """The daemon's life, and its routes."""
 
 import os
+import re
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
@@ -192,3 +194,16 @@ def test_the_demo_moves_and_is_marked_in_every_output(host, serve, cli):
         assert "simulated" in text.lower()
     daemon.stop()
     assert cli("check").stdout == "OK: no accelerators\n"
+
+
+def test_an_idle_daemon_does_not_wake_for_uvicorns_ticks(host, serve):
+    daemon = serve(interval="1h", max_age="2h", kernel_log=False)
+    daemon.settled()
+    status = Path(f"/proc/{daemon.process.pid}/status")
+
+    def sleeps_for_a_second():
+        before = re.findall(r"(?m)^voluntary_ctxt_switches.*", status.read_text())
+        time.sleep(1)
+        return before == re.findall(r"(?m)^voluntary_ctxt_switches.*", status.read_text())
+
+    assert eventually(sleeps_for_a_second)

@@ -19,7 +19,7 @@ _DRAIN_SECONDS = 1
 class _Server(uvicorn.Server):
     """uvicorn's own main loop wakes ten times a second, only to see whether it should stop.
 
-    That is a third of an idle daemon's CPU, so this class waits on an event instead. If uvicorn
+    That is much of an idle daemon's CPU, so this class waits on an event instead. If uvicorn
     renames `main_loop`, the only harm is that the waking comes back.
     """
 
