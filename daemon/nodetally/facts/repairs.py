@@ -4,8 +4,6 @@ from dataclasses import dataclass, field, replace
 
 # The owner of every mark that a repair leaves.
 REPAIR = "nodetally repair"
-# `blocked` has changed nothing, so it is the only one that does not count as a try.
-OUTCOMES = ("repaired", "failed", "interrupted", "blocked", "reboot_requested")
 _MOST_KEPT = 200
 
 
@@ -22,7 +20,8 @@ class Attempt:
     codes: tuple[str, ...] = ()
     by: str | None = None
     is_reboot: bool = False
-    # One of OUTCOMES; empty while the attempt is under way.
+    # `repaired`, `failed`, `interrupted`, `reboot_requested`, or `blocked`, which has changed
+    # nothing. It is empty while the attempt is under way.
     outcome: str = ""
     message: str = ""
     seconds: float = 0

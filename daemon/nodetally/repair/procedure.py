@@ -46,7 +46,7 @@ _Veto = Callable[[Node], str | None]
 
 
 class Outcome(NamedTuple):
-    """One of `facts.repairs.OUTCOMES`, and what there is to say of it."""
+    """The `outcome` and the `message` of an `Attempt`."""
 
     name: str
     message: str
