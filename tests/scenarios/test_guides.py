@@ -134,7 +134,7 @@ def test_new_nodes(operator, gpus):
     operator.restart()
     operator.types(up_to="cordon")
     gpus[3].set(vbios="96.00.74.00.01")
-    operator.types(up_to="self-test")
+    operator.types(up_to="wc -l")
     gpus[3].set(vbios="96.00.99.00.01")
     operator.restart()
     operator.types()

@@ -38,6 +38,8 @@ def test_a_gpu_is_reset_proven_and_offered_while_its_neighbour_works_on(host, se
     view = daemon.view()
     assert (view.gpus, view.data["cordons"], view[bad]["recent_faults"]) == ((2, 2), [], 1)
     assert attempts(daemon) == [(bad.id, "repaired")]
+    story = [event["state"] for event in daemon.events()]
+    assert story.index("paused") < story.index("resumed") < story.index("repaired")
     assert daemon.metric("device_repairs_total", device=bad.id, outcome="repaired") == 1
     daemon.stop()
     daemon = serve()
@@ -193,7 +195,7 @@ def test_a_program_that_blocks_the_reset_is_named(host, serve, smi, repair):
     result = repair()
 
     assert (result.returncode, bad.values["persistence"]) == (3, 1)
-    assert "blocked by nv-hostengine (pid 4242)\n" in result.stdout
+    assert "blocked by nv-hostengine (pid 4242); stop that" in result.stdout
     view = daemon.until(lambda view: view.offered == {good.id})
     assert (view.codes(bad), attempts(daemon)) == (["xid_95"], [(bad.id, "blocked")])
 

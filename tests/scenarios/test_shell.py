@@ -160,3 +160,13 @@ def test_a_wait_for_idle_waits_for_jobs_and_not_for_a_dead_gpu(host, serve, cli)
 
     assert (refusal.exit_code, f"in use: {busy.id}" in refusal.stderr) == (1, True)
     assert cli("wait", "--for=idle").exit_code == 0
+
+
+def test_doctor_never_advises_lifting_another_owners_cordon(host, cli):
+    host.add_nvidia()
+    cli("cordon", "--owner=upgrade", "--reason=new driver")
+
+    findings = json.loads(cli("doctor", "--json").stdout)["findings"]
+
+    (problem,) = (finding for finding in findings if finding["level"] == "problem")
+    assert problem["next_step"].endswith("`nodetally uncordon --owner=upgrade`.")

@@ -81,5 +81,5 @@ class Event:
     workloads: tuple[Workload, ...] = ()
     # The user behind an operator's act.
     by: str | None = None
-    # For a slowdown, a repair, or a time with the daemon down: how long it lasted from `time` on.
+    # For a slowdown, or a time with the daemon down: how long it lasted from `time` on.
     seconds: float | None = None

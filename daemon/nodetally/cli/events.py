@@ -20,7 +20,8 @@ from nodetally.state.record_file import RecordFile
 def events(
     loaded: Loaded,
     device: Annotated[
-        str | None, typer.Argument(metavar="[DEVICE]", help="An id, UUID or serial; none for all.")
+        str | None,
+        typer.Argument(metavar="[DEVICE]", help="A PCI address, UUID or serial; none for all."),
     ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help="A duration such as `2h`, or a time.")

@@ -12,7 +12,9 @@ from nodetally.settings import Loaded
 
 _Target = Annotated[
     str | None,
-    typer.Argument(metavar="[DEVICE]", help="An id, UUID or serial; none for the whole node."),
+    typer.Argument(
+        metavar="[DEVICE]", help="A PCI address, UUID or serial; none for the whole node."
+    ),
 ]
 
 

@@ -52,7 +52,8 @@ def node_or_look(reader: NodeReader) -> Node:
 def show(
     loaded: Loaded,
     device: Annotated[
-        str | None, typer.Argument(metavar="[DEVICE]", help="An id, UUID or serial; none for all.")
+        str | None,
+        typer.Argument(metavar="[DEVICE]", help="A PCI address, UUID or serial; none for all."),
     ] = None,
     as_json: Json = False,
     watch: Annotated[bool, typer.Option("--watch", help="Redraw until interrupted.")] = False,

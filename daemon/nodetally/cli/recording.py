@@ -62,6 +62,8 @@ def capture(
     _write(output, content := packed(recording), "wb")
     for item in recording.untold:
         say(f"the capture cannot tell: {item}")
+    if anonymous:
+        say("the names in the file, such as the node's, are made up")
     say(f"wrote {output} ({len(content) // 1024 + 1} KiB). {recording.summary[1]}")
 
 

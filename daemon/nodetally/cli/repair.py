@@ -34,9 +34,7 @@ def repair(
     loaded: Loaded,
     target: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[DEVICE]", help="An id, UUID or serial; none for all that need it."
-        ),
+        typer.Argument(metavar="[DEVICE]", help="A PCI address, UUID or serial; none for all."),
     ] = None,
     wait: Annotated[
         str | None,
@@ -137,7 +135,7 @@ def _repair_now(
                 name, message = "", str(error)
             except CannotTellError as error:
                 name, message = "blocked", str(error)
-            _say(card, f"not tried: {message}" if name == "blocked" else message)
+            _say(card, f"nothing was changed: {message}" if name == "blocked" else message)
             outcomes[card.id] = name
             if name == "reboot_requested":
                 break

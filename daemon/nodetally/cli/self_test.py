@@ -23,7 +23,7 @@ def self_test(
     loaded: Loaded,
     target: Annotated[
         str | None,
-        typer.Argument(metavar="[DEVICE]", help="An id, UUID or serial; none for all."),
+        typer.Argument(metavar="[DEVICE]", help="A PCI address, UUID or serial; none for all."),
     ] = None,
     timeout: Annotated[
         str | None,

@@ -24,7 +24,8 @@ class Attempt:
     # nothing. It is empty while the attempt is under way.
     outcome: str = ""
     message: str = ""
-    seconds: float = 0
+    # When it ended; None if its process was killed.
+    ended: str | None = None
 
     @property
     def card(self) -> str:

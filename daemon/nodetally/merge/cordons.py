@@ -70,7 +70,7 @@ def _reason(held: Sequence[Cordon]) -> Reason:
     # The node's cordon is no one device's to lift.
     own = [cordon for cordon in held if cordon.device]
     # Lifting a cordon with no owner lifts all the others on its target, so it comes last.
-    steps = [_lifting(c) for c in sorted(own or held, key=lambda cordon: cordon.owner is None)]
+    steps = [lifting(c) for c in sorted(own or held, key=lambda cordon: cordon.owner is None)]
     run = " and ".join(f"`{step}`" for step in steps)
     if not own:
         remedy = f"The whole node is cordoned. To offer all of it again, run {run}."
@@ -80,6 +80,7 @@ def _reason(held: Sequence[Cordon]) -> Reason:
     return replace(reason, remedy=remedy, commands=tuple(steps) if own else ())
 
 
-def _lifting(cordon: Cordon) -> str:
+def lifting(cordon: Cordon) -> str:
+    """The command that lifts a cordon."""
     words = ("nodetally", "uncordon", cordon.device, cordon.owner and f"--owner={cordon.owner}")
     return shlex.join(filter(None, words))

@@ -10,6 +10,7 @@ from typing import Literal
 from nodetally.api import CheckState, Device, Health, LogState, Node, Occupancy, ProbeStatus
 from nodetally.api.node import EXCLUDE_WARNING
 from nodetally.facts.host import HostFacts
+from nodetally.merge.cordons import lifting, terms
 from nodetally.settings import Settings
 from nodetally.sources.checks.command import obstacle
 from nodetally_probes.api import Vendor
@@ -62,8 +63,11 @@ def _host(node: Node, host: HostFacts, settings: Settings) -> Iterator[Observati
     if host.container:
         step = "If cards are missing, give them to the container: `--gpus all`, or `--device`."
         yield Observation("note", "host", "this is a container", step)
-    if node.resources.cordoned:
-        yield Observation("problem", "host", "the node is cordoned", "Run `nodetally uncordon`.")
+    for cordon in (cordon for cordon in node.cordons if cordon.device is None):
+        why = terms(cordon.reason, cordon.owner, cordon.until)
+        text = f"the node is cordoned ({why})" if why else "the node is cordoned"
+        step = f"Once the work that it is for is done, run `{lifting(cordon)}`."
+        yield Observation("problem", "host", text, step)
     for warning in node.warnings:
         if warning.startswith(EXCLUDE_WARNING):
             step = "Correct the entry, unless it is for another node that shares these settings."

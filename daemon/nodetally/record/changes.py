@@ -28,7 +28,7 @@ def record_changes(
             events.append(Event(time, "warning", name, "warning", warning))
     marks, done = acts(record.marks, node, inputs, is_start=before is None)
     probes = dict(record.probes)
-    last_repair, repairs = attempts_since(record.last_repair, inputs.marks.repairs)
+    last_repair, repairs = attempts_since(record.last_repair, inputs.marks.repairs, history.events)
     events += [*done, *repairs, *_probe_changes(probes, node, time)]
 
     changes = DeviceChanges(record.devices, before, node, inputs)

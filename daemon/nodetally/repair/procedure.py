@@ -85,7 +85,6 @@ class Repair:
                 held.append(node_hold.enter_context(self._session.holding(on_node)))
             self._say(f"it has {', '.join(plan.codes)}; holding {_held(plan)}")
             node = self._once_idle(held, wait, veto)
-            began = time.monotonic()
             self._attempt = replace(self._attempt, time=epoch_timestamp(time.time()))
             outcome = Outcome("interrupted", "The repair was stopped")
             try:
@@ -93,9 +92,8 @@ class Repair:
             except CannotTellError as error:
                 outcome = Outcome("interrupted", f"the repair could not go on: {error}")
             finally:
-                seconds = round(time.monotonic() - began, 3)
                 ended = replace(self._attempt, outcome=outcome.name, message=outcome.message)
-                self._session.note(replace(ended, seconds=seconds))
+                self._session.note(replace(ended, ended=epoch_timestamp(time.time())))
         return outcome
 
     def _once_idle(self, held: list[Mark], wait: float, veto: _Veto) -> Node:
@@ -215,8 +213,8 @@ class Repair:
         if not result.was_started:
             return Outcome("blocked", result.told)
         if self._tool.blocked and re.search(self._tool.blocked, result.output):
-            names = listed(users.blockers(self._plan, node, self._settings))
-            return Outcome("blocked", f"the reset is blocked by {names or 'an unseen program'}")
+            who = listed(users.blockers(self._plan, node, self._settings)) or "an unseen program"
+            return Outcome("blocked", f"the reset is blocked by {who}; stop that, and repair again")
         if result.status in self._tool.refusals and not self._settings.repair.reset:
             return Outcome("failed", f"the reset was refused: {result.told}")
         return None
