@@ -173,7 +173,9 @@ def test_the_bundle_names_no_build_folder_and_has_its_licences():
         files = {m.name: archive.extractfile(m).read() for m in members if m.isfile()}
 
     assert {member.name.partition("/")[0] for member in members} == {"nodetally"}
-    assert [m.name for m in members if m.uid or m.mode & 0o026 != 0o004] == []
+    assert [m.name for m in members if m.uid] == []
+    # A symbolic link always has every mode bit, and Linux ignores them.
+    assert [m.name for m in members if not m.issym() and m.mode & 0o026 != 0o004] == []
     assert [name for name, content in files.items() if b"build/packaging" in content] == []
     assert b'OPENSSLDIR: "/nonexistent/ssl"' in files["nodetally/python/lib/libcrypto.so.3"]
     licensed = set(re.findall(r"share/licenses/([^/\n]+)/", "\n".join(files)))
@@ -222,8 +224,8 @@ def test_a_package_takes_over_from_install_and_is_removed(tmp_path, kind):
         assert subprocess.run(inside(root, prolog)).returncode == 0
 
 
-def test_the_manual_is_carried_and_its_links_lead_somewhere(root, command):
-    manual = root / "opt/nodetally/share/doc"
+def test_the_manual_is_carried_and_its_links_lead_somewhere(root):
+    manual = root / "my tools/nodetally/share/doc"
     pages = [*manual.glob("*.md"), *(manual / "docs").rglob("*.md")]
     links = [
         page.parent / target
