@@ -10,6 +10,21 @@ from rig.daemon import eventually
 from rig.ports import Port
 
 POLLS = int(os.environ.get("SOAK_POLLS", "1500"))
+# As `sitecustomize`, this notes each place that interns a string, in a file for each process.
+NOTE_INTERNING = """
+import os, sys
+
+def intern(text, real=sys.intern):
+    frame = sys._getframe(1)
+    while frame and not frame.f_globals.get("__name__", "").startswith("nodetally"):
+        frame = frame.f_back
+    if frame:
+        with open(f"{os.path.dirname(__file__)}/{os.getpid()}", "a") as file:
+            print(f"{frame.f_code.co_filename}:{frame.f_lineno}", file=file)
+    return real(text)
+
+sys.intern = intern
+"""
 
 
 def footprint(daemon):
@@ -58,3 +73,34 @@ def test_memory_descriptors_and_processes_stay_flat(host, serve):
     assert after[0] <= before[0] + 2048
     assert after[1:] == before[1:]
     assert (daemon.view().state("metax"), failures > 3) == ("failed", True)
+
+
+def test_a_poll_interns_no_string(host, serve, tmp_path):
+    """`linux/sysfs.py` says what that costs. Only the long soak runs long enough to see it."""
+    gpu, *_ = host.add_nvidia(2, field91=18, field165=1)
+    Port(host, "mlx5_0")
+    host.add_process(100, "0::/slurm/job_100")
+    gpu.set(processes="100:1")
+    host.add_metax(2)
+    host.mxsml.fail(1, "mxSmlInit")
+    (notes := tmp_path / "notes").mkdir()
+    (notes / "sitecustomize.py").write_text(NOTE_INTERNING)
+    daemon = serve(env={"PYTHONPATH": str(notes)}, interval="2ms", deadline="10s", processes=True)
+
+    def noted():
+        return {file.name: file.read_text().splitlines() for file in notes.glob("[0-9]*")}
+
+    def places():
+        """Those that intern while the slowest readings and a retry have their turn."""
+        before, retries = noted(), daemon.view().probes["metax"]["polls"]
+        daemon.after_polls(70)
+        eventually(lambda: daemon.view().probes["metax"]["polls"] > retries + 1)
+        # MetaX's workers come and go, and what they intern goes with them.
+        lasting = before.keys() & {str(pid) for pid in (daemon.process.pid, *daemon.workers())}
+        assert len(lasting) >= 2
+        return {place for pid in lasting for place in noted()[pid][len(before[pid]) :]}
+
+    daemon.settled()
+
+    # What happens once, such as a late import, is in only one of the two.
+    assert places() & places() == set()

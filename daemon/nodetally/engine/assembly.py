@@ -49,8 +49,8 @@ def attach_sources(
     if not settings.demo:
         ports = PortScanner(settings, clock, lambda: engine.state.ports)
         _poll(engine, PORTS, f"reading {ports.folder}", ports.scan)
-        file = settings.unclean_file
-        _poll_findings(engine, "Slurm's drain", f"reading {file}", partial(read_drain, settings))
+        read = partial(read_drain, settings.unclean_file, settings.drained_file)
+        _poll_findings(engine, "Slurm's drain", f"reading {settings.unclean_file}", read)
         for name, vendor in all_vendors().items():
             if service := vendor.quirks.service:
                 watch = ServiceWatch(settings.host_root, service, partial(_has_cards, engine, name))

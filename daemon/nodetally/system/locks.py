@@ -39,7 +39,7 @@ def wait_for_lock(descriptor: int, kind: int) -> bool:
     return ours
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path | str) -> bool:
     """Whether some process holds the file's exclusive lock."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -46,7 +46,7 @@ class LockFiles:
             for path, note in ours.items():
                 with contextlib.suppress(OSError), open(path, "w", opener=open_lock_file) as file:
                     file.write(json.dumps(note) if note.hung else "")
-            return [_read(p) for p in self._paths if p not in ours and is_locked(Path(p))]
+            return [_read(p) for p in self._paths if p not in ours and is_locked(p)]
 
         return await self._on_disk(survey)
 
