@@ -19,7 +19,7 @@ def in_thread(function: Callable[[], _T]) -> asyncio.Future[_T]:
 
     If no thread can be started, the result is an OSError.
     """
-    return asyncio.wrap_future(_start(function))
+    return _awaitable(_start(function))
 
 
 class DiskCall(Generic[_T]):
@@ -37,7 +37,7 @@ class DiskCall(Generic[_T]):
 
     def start(self) -> asyncio.Future[_T]:
         """The result of the call that is under way, or else of a new one."""
-        return asyncio.wrap_future(self._under_way())
+        return _awaitable(self._under_way())
 
     def _under_way(self) -> Future[_T]:
         if self._call is None or self._call.done():
@@ -47,6 +47,13 @@ class DiskCall(Generic[_T]):
 
     def _ends_in_time(self, call: Future[_T]) -> bool:
         return bool(wait([call], max(self._overdue_at - time.monotonic(), 0)).done)
+
+
+def _awaitable(call: Future[_T]) -> asyncio.Future[_T]:
+    result = asyncio.wrap_future(call)
+    # A waiter may time out or be stopped, and asyncio logs each error that nobody has looked at.
+    result.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return result
 
 
 def _start(function: Callable[[], _T]) -> Future[_T]:

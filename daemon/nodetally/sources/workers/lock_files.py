@@ -62,9 +62,8 @@ class LockFiles:
     async def _on_disk(self, function: Callable[[], _T]) -> _T | None:
         """Run `function` in a thread. None if it fails or blocks, or an earlier call blocks."""
 
-        def ended(call: asyncio.Future[_T]) -> None:
+        def ended(_: asyncio.Future[_T]) -> None:
             self._is_blocked = False
-            call.exception()
 
         if self._is_blocked:
             return None
